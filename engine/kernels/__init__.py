@@ -1,0 +1,1 @@
+"""Numba kernels. They see only arrays and numbers, and compile on first use."""

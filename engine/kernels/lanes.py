@@ -1,0 +1,223 @@
+"""Numba types backed by LLVM vectors, so that kernels read like scalar code.
+
+A `Lanes` value holds one float64 for each of `LANES` prompts, and `Words` one uint64. Operators
+work lane by lane and broadcast scalars. LLVM lowers them to AVX-512, AVX2, NEON or plain code.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# Four AVX-512 registers' worth, to hide latency. It is the same on every CPU, so a seed draws
+# the same prompts everywhere.
+LANES = 32
+
+Lanes: TypeAlias = Any
+Words: TypeAlias = Any
+Mask: TypeAlias = Any
+LaneArray: TypeAlias = Any  # A pointer to `Lanes`, indexed from 0 without bounds checks.
+
+
+class _Vector(types.Type):
+    def __init__(self, name: str, scalar: Any, element: Any) -> None:
+        super().__init__(name=name)
+        self.scalar = scalar
+        self.llvm = ir.VectorType(element, LANES)
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+_LANES = _Vector("Lanes", types.float64, ir.DoubleType())
+_WORDS = _Vector("Words", types.uint64, ir.IntType(64))
+_MASK = _Vector("Mask", types.boolean, ir.IntType(1))
+_INDEX = ir.IntType(32)
+_FUSE = ("contract",)
+
+
+def _shuffle(builder: Any, value: Any, order: Any) -> Any:
+    picks = ir.Constant(ir.VectorType(_INDEX, len(order)), list(order))
+    return builder.shuffle_vector(value, value, picks)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vector) -> Any:
+    if isinstance(source, _Vector):
+        return value
+    scalar = context.cast(builder, value, source, vector.scalar)
+    first = builder.insert_element(ir.Constant(vector.llvm, None), scalar, _INDEX(0))
+    return _shuffle(builder, first, [0] * LANES)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+# Each operator maps to its LLVM instruction for every vector type that has it.
+_OPERATORS: dict[Any, dict[_Vector, Callable[..., Any]]] = {
+    operator.add: {_LANES: lambda b, x, y: b.fadd(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.add},
+    operator.sub: {_LANES: lambda b, x, y: b.fsub(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.sub},
+    operator.mul: {_LANES: lambda b, x, y: b.fmul(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.mul},
+    operator.truediv: {_LANES: ir.IRBuilder.fdiv},
+    operator.lt: {_LANES: lambda b, x, y: b.fcmp_ordered("<", x, y)},
+    operator.gt: {_LANES: lambda b, x, y: b.fcmp_ordered(">", x, y)},
+    operator.and_: {_WORDS: ir.IRBuilder.and_, _MASK: ir.IRBuilder.and_},
+    operator.or_: {_WORDS: ir.IRBuilder.or_},
+    operator.xor: {_WORDS: ir.IRBuilder.xor},
+    operator.lshift: {_WORDS: ir.IRBuilder.shl},
+    operator.rshift: {_WORDS: ir.IRBuilder.lshr},
+    max: {_LANES: _larger},
+}
+_OPERATORS[operator.iadd] = _OPERATORS[operator.add]
+_OPERATORS[operator.isub] = _OPERATORS[operator.sub]
+_OPERATORS[operator.imul] = _OPERATORS[operator.mul]
+_OPERATORS[operator.ixor] = _OPERATORS[operator.xor]
+
+
+def _register(function: Any, instructions: dict[_Vector, Callable[..., Any]]) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        vector, other = (left, right) if isinstance(left, _Vector) else (right, left)
+        if vector in instructions and (other == vector or isinstance(other, types.Number)):
+            return _MASK if function in (operator.lt, operator.gt) else vector
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = next(kind for kind in signature.args if isinstance(kind, _Vector))
+        pairs = zip(values, signature.args, strict=True)
+        operands = [_broadcast(context, builder, value, kind, vector) for value, kind in pairs]
+        return instructions[vector](builder, *operands)
+
+    type_callable(function)(lambda _: typer)
+    for operands in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
+        lower_builtin(function, *operands)(lower)
+
+
+for _function, _instructions in _OPERATORS.items():
+    _register(_function, _instructions)
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """The same float in every lane."""
+    return _LANES(value), lambda c, b, s, v: _broadcast(c, b, v[0], value, _LANES)
+
+
+@intrinsic
+def lane_numbers(_: Any) -> Any:
+    """0.0, 1.0, 2.0 and so on."""
+    return _LANES(), lambda *_: ir.Constant(_LANES.llvm, [float(i) for i in range(LANES)])
+
+
+@intrinsic
+def as_words(_: Any, value: Any) -> Any:
+    """The bits of each float."""
+    return _WORDS(_LANES), lambda c, b, s, v: b.bitcast(v[0], _WORDS.llvm)
+
+
+@intrinsic
+def as_floats(_: Any, value: Any) -> Any:
+    """The floats with these bits."""
+    return _LANES(_WORDS), lambda c, b, s, v: b.bitcast(v[0], _LANES.llvm)
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if_true = _broadcast(context, builder, values[1], chosen, _LANES)
+        return builder.select(
+            values[0], if_true, _broadcast(context, builder, values[2], other, _LANES)
+        )
+
+    return _LANES(_MASK, chosen, other), generate
+
+
+@intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(_LANES.llvm, [_LANES.llvm])
+        name = f"llvm.sqrt.v{LANES}f64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+    return _LANES(_LANES), generate
+
+
+@intrinsic
+def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's rule, unrolled. The tuple of coefficients starts with the constant term."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        terms = cgutils.unpack_tuple(builder, values[1])
+        *lower, result = (_broadcast(context, builder, t, types.float64, _LANES) for t in terms)
+        for term in reversed(lower):
+            result = builder.fadd(builder.fmul(result, values[0], flags=_FUSE), term, flags=_FUSE)
+        return result
+
+    return _LANES(_LANES, coefficients), generate
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = values[0]
+        while half := value.type.count // 2:
+            low, high = range(half), range(half, 2 * half)
+            value = combine(builder, _shuffle(builder, value, low), _shuffle(builder, value, high))
+        return builder.extract_element(value, _INDEX(0))
+
+    return types.float64(_LANES), generate
+
+
+@intrinsic
+def lane_sum(_: Any, value: Any) -> Any:
+    return _reduction(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def lane_max(_: Any, value: Any) -> Any:
+    return _reduction(_larger)
+
+
+@intrinsic
+def first_lane(_: Any, value: Any) -> Any:
+    return types.float64(_LANES), lambda c, b, s, v: b.extract_element(v[0], _INDEX(0))
+
+
+@intrinsic
+def lane_array(_: Any, rows: Any) -> Any:
+    """View an array from `lane_rows` as `Lanes`, one for each row."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(rows)(context, builder, values[0]).data
+        return builder.bitcast(data, _LANES.llvm.as_pointer())
+
+    return types.CPointer(_LANES)(rows), generate
+
+
+@intrinsic
+def is_set(_: Any, flag: Any) -> Any:
+    """Read a one-byte array that another thread may write, afresh at every call."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(flag)(context, builder, values[0]).data
+        return cgutils.is_not_null(builder, builder.load_atomic(data, "monotonic", 1))
+
+    return types.boolean(flag), generate
+
+
+def lane_rows(*counts: int) -> tuple[np.ndarray, ...]:
+    """Zeroed (count, LANES) arrays, aligned for vector loads and adjacent for the cache's sake."""
+    memory = np.zeros((sum(counts) + 1) * LANES)
+    start = -memory.ctypes.data % (8 * LANES) // 8
+    rows = memory[start : start + sum(counts) * LANES].reshape(-1, LANES)
+    arrays = []
+    for count in counts:
+        arrays.append(rows[:count])
+        rows = rows[count:]
+    return tuple(arrays)

@@ -1,0 +1,100 @@
+"""The Monte Carlo kernel: both losses of Table 1 at every requested k, for one chunk of prompts."""
+
+import numpy as np
+
+from engine.kernels.belief import (
+    Belief,
+    Mixture,
+    forget,
+    label_precision,
+    open_belief,
+    predict_and_weigh,
+    shrink_covariance,
+    weigh_label,
+)
+from engine.kernels.diagnostics import record_diagnostics
+from engine.kernels.elementary import dot
+from engine.kernels.jit import kernel, subroutine
+from engine.kernels.lanes import LANES, is_set, lane_numbers, where
+from engine.kernels.prompts import (
+    Prompt,
+    Source,
+    anchor_error,
+    draw_mean,
+    draw_scatter_column,
+    open_prompt,
+    shift_anchor,
+    start_prompt,
+)
+from engine.kernels.random import seed_stream
+from engine.kernels.tally import Tally, record_loss
+
+
+@subroutine
+def _learn_examples(
+    prompt: Prompt, source: Source, belief: Belief, mixture: Mixture, count: int, stop: np.ndarray
+) -> None:
+    """Learn from `count` examples: one by one, or from d + 1 stand-ins if those are fewer."""
+    dim = len(mixture.anchor_w)
+    jump = count > dim + 1
+    for update in range(dim + 1 if jump else count):
+        if is_set(stop):
+            return
+        if jump and update < dim:
+            noise = draw_scatter_column(prompt, source, dim, count, update)
+        else:
+            noise = draw_mean(prompt, source, belief, mixture, np.sqrt(count) if jump else 1.0)
+        q = shrink_covariance(belief, mixture, prompt.x)
+        miss = noise - anchor_error(prompt, source, belief, dim)
+        weigh_label(belief, mixture, miss, label_precision(mixture, q))
+        shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
+
+
+@kernel
+def tally_chunk(
+    mixture: Mixture,
+    source: Source,
+    ks: np.ndarray,
+    seed: int,
+    chunk: int,
+    prompts: int,
+    belief_memory: tuple[np.ndarray, ...],
+    prompt_memory: tuple[np.ndarray, ...],
+    diagnostic_memory: tuple[np.ndarray, ...] | None,
+    sums: np.ndarray,
+    stop: np.ndarray,
+) -> None:
+    """Add the chunk's prompts to `sums`. Returns early, with `sums` useless, if `stop` is set.
+
+    Each prompt is one path through the increasing `ks`: a query becomes the next example.
+    """
+    belief, prompt = open_belief(belief_memory), open_prompt(prompt_memory)
+    dim = len(mixture.anchor_w)
+    seed_stream(prompt.stream, seed, chunk)
+    for done in range(0, prompts, LANES):
+        counted = where(lane_numbers() < float(prompts - done), 1.0, 0.0)
+        forget(belief, mixture)
+        start_prompt(prompt, source, mixture)
+        examples = 0
+        for row in range(len(ks)):
+            if ks[row] > examples:
+                _learn_examples(prompt, source, belief, mixture, ks[row] - examples, stop)
+            if is_set(stop):
+                return
+            examples = ks[row] + 1
+            tally = Tally(sums, row, done == 0, counted)
+            inputs = float(examples)
+            noise = draw_mean(prompt, source, belief, mixture, 1.0)
+            if diagnostic_memory is not None:
+                record_diagnostics(
+                    tally, prompt, source, belief, mixture, inputs, diagnostic_memory
+                )
+
+            q = shrink_covariance(belief, mixture, prompt.x)
+            error = anchor_error(prompt, source, belief, dim)
+            miss = noise - error
+            gap = predict_and_weigh(belief, mixture, inputs, miss, label_precision(mixture, q))
+            learning, retrieval = gap + error, gap + dot(prompt.retrieval_error, prompt.x, dim)
+            record_loss(tally, 0, learning * learning)
+            record_loss(tally, 1, retrieval * retrieval)
+            shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
