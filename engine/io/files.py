@@ -1,0 +1,48 @@
+"""Writing a file so that a crash, a full disk or Ctrl-C leaves the previous one whole."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from engine.errors import InputError, RunError
+from engine.io.text import PathLike
+
+
+def check_writable(path: PathLike, *, apart_from: tuple[object, ...] = ()) -> None:
+    """Refuse an output path before the work starts. It must be none of `apart_from`."""
+    target = Path(os.path.realpath(path))
+    for other in apart_from:
+        if isinstance(other, str | os.PathLike) and Path(os.path.realpath(other)) == target:
+            raise InputError(f"{path}: this run also uses that file; choose another output")
+    try:
+        if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
+            raise InputError(f"{path}: is a folder or a device; expected a file name")
+        if not target.parent.is_dir():
+            raise InputError(f"{path}: the folder {Path(path).parent} does not exist")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"{path}: cannot be written: the file is read-only")
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a path beside `path` to write to, and rename it into place if all goes well."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
+    try:
+        yield draft
+        with open(draft, "rb+") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    except OSError as error:
+        raise RunError(f"{path}: writing failed: {error.strerror or error}") from error
+    finally:
+        draft.unlink(missing_ok=True)

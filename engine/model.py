@@ -1,0 +1,139 @@
+"""The prior of Assumption 2, and the in-context task of Assumption 4."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from engine.errors import InputError
+from engine.io.schema import array, checked, integer, number
+
+MAX_DIM = 1024
+MAX_COMPONENTS = 2**20
+MAX_SCALE = 1e6
+
+read_spread = number(0, MAX_SCALE)
+read_scale = number(1 / MAX_SCALE, MAX_SCALE)
+read_vector = array(1, -MAX_SCALE, MAX_SCALE)
+read_centres = array(2, -MAX_SCALE, MAX_SCALE)
+read_weights = array(1, 1e-100, 1e100)
+read_component = integer(0, MAX_COMPONENTS - 1)
+
+
+class MismatchError(InputError):
+    """Values that do not fit together. The key lets a config's reader add the file and line."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(key, problem)
+        self.key, self.problem = key, problem
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.problem}"
+
+
+def _read_fields(model: Any, **readers: Callable[[Any], Any]) -> None:
+    for name, reader in readers.items():
+        object.__setattr__(model, name, checked(name, reader, getattr(model, name)))
+
+
+def as_settings(model: Any) -> dict[str, Any]:
+    """A `Prior` or a `Task` as the config section that makes it."""
+    values = {field.name: getattr(model, field.name) for field in fields(model)}
+    return {
+        name: as_settings(value) if isinstance(value, Prior) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A Gaussian mixture over tasks (mu, w), with x ~ N(mu, sigma_x^2 I), y ~ N(w'x, sigma_y^2).
+
+    `mu` and `w` hold one centre a row. `weights` are equal if left out, and are scaled to sum
+    to 1. Every sigma is a standard deviation.
+    """
+
+    mu: np.ndarray
+    w: np.ndarray
+    weights: np.ndarray = None  # type: ignore[assignment]
+    sigma_mu: float = 0.25
+    sigma_w: float = 0.25
+    sigma_x: float = 1.0
+    sigma_y: float = 1.0
+
+    def __post_init__(self) -> None:
+        _read_fields(self, mu=read_centres, w=read_centres, sigma_mu=read_spread)
+        _read_fields(self, sigma_w=read_spread, sigma_x=read_scale, sigma_y=read_scale)
+        if self.w.shape != self.mu.shape:
+            shapes = f"has shape {self.w.shape}; expected that of mu, {self.mu.shape}"
+            raise MismatchError("w", shapes)
+        if self.components > MAX_COMPONENTS or self.dim > MAX_DIM:
+            limits = f"the limits are {MAX_COMPONENTS:,} components and {MAX_DIM:,} dimensions"
+            raise MismatchError("mu", f"has shape {self.mu.shape}; {limits}")
+        weights = np.ones(self.components)
+        if self.weights is not None:
+            weights = checked("weights", read_weights, self.weights)
+        if len(weights) != self.components:
+            counts = f"has {len(weights)} entries; expected {self.components}, one a component"
+            raise MismatchError("weights", counts)
+        if abs(weights.sum() - 1) > 1e-12:  # Weights that were saved must come back bit for bit.
+            weights = weights / weights.sum()
+        object.__setattr__(self, "weights", weights)
+
+    @property
+    def components(self) -> int:
+        return int(self.mu.shape[0])
+
+    @property
+    def dim(self) -> int:
+        return int(self.mu.shape[1])
+
+    @property
+    def delta_mu(self) -> float:
+        return (self.sigma_mu / self.sigma_x) ** 2
+
+    @property
+    def delta_w(self) -> float:
+        return (self.sigma_w / self.sigma_y) ** 2
+
+    def nearest_component(self, mu: np.ndarray, w: np.ndarray) -> int:
+        """The component nearest in (mu, w): the first, among those tied up to rounding."""
+        return first_smallest(((self.mu - mu) ** 2 + (self.w - w) ** 2).sum(axis=1))
+
+
+def first_smallest(distances: np.ndarray) -> int:
+    return int(np.argmax(distances <= distances.min() * (1 + 1e-12)))
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Where prompts come from: x ~ N(mu, tau_x^2 I) and y ~ N(w'x, label_noise^2).
+
+    `target` is the prior's component to retrieve, by default the nearest.
+    """
+
+    mu: np.ndarray
+    w: np.ndarray
+    tau_x: float = 1.0
+    label_noise: float = 0.0
+    target: int | None = None
+
+    def __post_init__(self) -> None:
+        _read_fields(self, mu=read_vector, w=read_vector, tau_x=read_scale, label_noise=read_spread)
+        if self.target is not None:
+            _read_fields(self, target=read_component)
+
+    def target_in(self, prior: Prior) -> int:
+        """Check that the task fits the prior, and return the component to retrieve."""
+        for name, vector in (("mu", self.mu), ("w", self.w)):
+            if len(vector) != prior.dim:
+                sizes = f"has {len(vector)} entries; expected the prior's dimension, {prior.dim}"
+                raise MismatchError(name, sizes)
+        if self.target is None:
+            return prior.nearest_component(self.mu, self.w)
+        if self.target >= prior.components:
+            choices = f"is {self.target}; expected a component from 0 to {prior.components - 1}"
+            raise MismatchError("target", choices)
+        return self.target

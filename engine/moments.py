@@ -1,0 +1,53 @@
+"""Means and variances that merge without cancellation, in an order that fixes their bits."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Moments(NamedTuple):
+    """A sample of arrays, summarised entry by entry."""
+
+    size: int
+    mean: np.ndarray
+    scatter: np.ndarray  # The sum of squared deviations from the mean.
+    largest: np.ndarray
+
+    @classmethod
+    def of(cls, sample: np.ndarray) -> "Moments":
+        """The moments over an array's first axis."""
+        mean = sample.mean(axis=0)
+        return cls(len(sample), mean, np.square(sample - mean).sum(axis=0), sample.max(axis=0))
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return np.asarray(np.sqrt(self.scatter / (float(self.size) * max(self.size - 1, 1))))
+
+    def joined(self, other: "Moments") -> "Moments":
+        """The moments of both samples together (Chan, Golub and LeVeque's update)."""
+        size = self.size + other.size
+        difference, share = other.mean - self.mean, other.size / size
+        between = difference * difference * (self.size * share)
+        return Moments(
+            size,
+            self.mean + difference * share,
+            self.scatter + other.scatter + between,
+            np.maximum(self.largest, other.largest),
+        )
+
+
+def combine(parts: Iterable[Moments]) -> Moments:
+    """Join parts pairwise, as a binary counter carries.
+
+    Combining each aligned run of 2^j parts first, and then those, gives the same bits. That is
+    what lets a run be split over machines.
+    """
+    stack: list[Moments] = []
+    for count, part in enumerate(parts, 1):
+        stack.append(part)
+        for _ in range((count & -count).bit_length() - 1):
+            stack[-2:] = [stack[-2].joined(stack[-1])]
+    while len(stack) > 1:
+        stack[-2:] = [stack[-2].joined(stack[-1])]
+    return stack[0]

@@ -1,0 +1,110 @@
+"""Splitting a run into seeded chunks, and handing each to the kernel."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from engine.config import RiskConfig
+from engine.kernels.belief import NEGLIGIBLE, Mixture, belief_rows
+from engine.kernels.diagnostics import diagnostic_rows
+from engine.kernels.lanes import LANES
+from engine.kernels.prompts import Source, prompt_rows
+from engine.kernels.quantities import quantity_count
+from engine.kernels.risk import tally_chunk
+from engine.model import Prior
+from engine.moments import Moments, combine
+from engine.resources import ordered_map
+
+_OPERATIONS_IN_A_CHUNK = 2e8  # About 10 ms: long against Python's overhead, short for balance.
+_MOST_PROMPTS_IN_A_CHUNK = 2**16
+
+
+def as_mixture(prior: Prior, anchor: int) -> Mixture:
+    """The prior in the form that kernels take."""
+    padded = prior.components + prior.components % 2
+    mu_offsets, w_offsets = np.zeros((2, padded, prior.dim))
+    mu_offsets[: prior.components] = prior.mu - prior.mu[anchor]
+    w_offsets[: prior.components] = prior.w - prior.w[anchor]
+    log_weights = np.full(padded, NEGLIGIBLE)
+    log_weights[: prior.components] = np.log2(prior.weights / prior.weights[anchor])
+    return Mixture(
+        mu_offsets,
+        w_offsets,
+        np.square(mu_offsets).sum(axis=1) / 2,
+        log_weights,
+        prior.mu[anchor].copy(),
+        prior.w[anchor].copy(),
+        prior.components,
+        prior.sigma_x**2,
+        prior.sigma_y**2,
+        prior.sigma_mu**2,
+        prior.delta_w,
+    )
+
+
+def operations_per_prompt(prior: Prior, k: np.ndarray) -> float:
+    """A rough count of the arithmetic on one prompt's path through `k`."""
+    dim, components = prior.dim, prior.components
+    gaps = k[1:] - k[:-1] - 1
+    examples = min(int(k[0]), dim + 1) + int(np.minimum(gaps, dim + 1).sum())
+    update = 1.5 * dim**2 * (prior.sigma_w > 0) + (components + 45) * dim + 30
+    query = components * (dim + 25) + 60
+    return (examples + len(k)) * update + len(k) * query
+
+
+class Simulation:
+    """One config's prompts, in chunks whose size and seeds depend on the config alone."""
+
+    def __init__(self, config: RiskConfig) -> None:
+        self.config = config
+        self.operations_per_prompt = operations_per_prompt(config.prior, config.k)
+        blocks = round(_OPERATIONS_IN_A_CHUNK / self.operations_per_prompt / LANES)
+        self.chunk_size = min(max(blocks, 1) * LANES, _MOST_PROMPTS_IN_A_CHUNK)
+        self.chunks = -(-config.prompts // self.chunk_size)
+        self.shape = len(config.k), quantity_count(config.prior.components, config.diagnostics)
+
+    def bytes_needed(self, threads: int) -> float:
+        dim, components = self.config.prior.dim, self.config.prior.components
+        busy = min(threads, self.chunks)
+        rows = dim**2 / 2 + 12 * dim + 2 * components
+        tables = 7 * busy + 3 * (min(2 * threads, self.chunks) + self.chunks.bit_length() + 2)
+        return 8 * (busy * rows * LANES + tables * np.prod(self.shape) + 6 * dim * components)
+
+    @cached_property
+    def _model(self) -> tuple[Mixture, Source]:
+        prior, task, target = self.config.prior, self.config.task, self.config.target
+        source = Source(task.mu, task.w, prior.w[target], task.tau_x, task.label_noise)
+        return as_mixture(prior, target), source
+
+    def chunk(self, index: int, stop: np.ndarray) -> Moments:
+        """The moments of one chunk, by (k, quantity)."""
+        config, (mixture, source) = self.config, self._model
+        dim, size = config.prior.dim, min(self.chunk_size, config.prompts - index * self.chunk_size)
+        sums = np.zeros((*self.shape, 4))
+        tally_chunk(
+            mixture,
+            source,
+            config.k,
+            np.uint64(config.seed),
+            index,
+            size,
+            belief_rows(mixture),
+            prompt_rows(dim),
+            diagnostic_rows(mixture.components, dim) if config.diagnostics else None,
+            sums,
+            stop,
+        )
+        origin, total, squares, largest = sums.transpose(2, 0, 1)
+        scatter = np.maximum(squares - total * total / size, 0)
+        return Moments(size, origin + total / size, scatter, largest.copy())
+
+    def run(self, threads: int, advance: Callable[[float], None]) -> Moments:
+        """Every chunk on a pool of threads. `advance` hears of each chunk's prompts."""
+
+        def reported(moments: Moments) -> Moments:
+            advance(moments.size)
+            return moments
+
+        with ordered_map(self.chunk, range(self.chunks), threads) as chunks:
+            return combine(map(reported, chunks))

@@ -1,0 +1,108 @@
+"""The learning and retrieval risks of the Bayes-optimal predictor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from engine.config import RiskConfig, load_config
+from engine.io.documents import ConfigLike
+from engine.io.results import labelled
+from engine.kernels.quantities import BY_COMPONENT, BY_K, RISKS
+from engine.moments import Moments
+from engine.monte_carlo import Simulation
+from engine.progress import progress_bar
+from engine.resources import check_memory, thread_count
+
+LONG_NAMES = {
+    "k": "in-context examples",
+    "component": "prior component",
+    "prompts": "prompts averaged",
+    "learning_risk": "task-learning risk",
+    "retrieval_risk": "task-retrieval risk",
+    "learning_risk_unreliable": "a few prompts carry the learning risk; its error is too small",
+    "retrieval_risk_unreliable": "a few prompts carry the retrieval risk; its error is too small",
+    "learning_w_error": "squared distance of the posterior mean of w from the task's",
+    "retrieval_w_error": "squared distance of the posterior mean of w from the target's",
+    "posterior_weight": "posterior weight",
+    "psi_mu": "Psi_mu(target, component)",
+    "psi_w": "Psi_w(target, component)",
+    "mu_distance": "distance of the shifted mu from the task's",
+    "w_distance": "distance of the shifted w from the task's",
+}
+# Past either limit, 95% intervals stop covering; docs/risk.md has the measurements.
+_LARGEST_SHARE_OF_VARIANCE = 0.5
+_LARGEST_RELATIVE_ERROR = 0.15
+
+
+def risk(
+    config: ConfigLike | RiskConfig = None,
+    *,
+    preset: str | None = None,
+    delta: float | str | None = None,
+    k: str | int | Sequence[int] | np.ndarray | None = None,
+    prompts: float | str | None = None,
+    seed: int | str | None = None,
+    diagnostics: bool | None = None,
+    threads: int | str | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Estimate both risks of the draft's Table 1, with standard errors, along dimension `k`.
+
+    `config` is a YAML file or a mapping with the same keys, and the other arguments replace
+    its settings. The result has the same bits for any number of `threads`.
+
+    >>> result = risk(k="0..31", prompts=100_000)
+    >>> int(result.retrieval_risk.idxmin())
+    10
+    """
+    resolved = load_config(
+        config, preset=preset, delta=delta, k=k, prompts=prompts, seed=seed, diagnostics=diagnostics
+    )
+    simulation, cores = Simulation(resolved), thread_count(threads)
+    check_fits(simulation, cores)
+    with progress_bar("prompts", resolved.prompts, progress) as advance:
+        moments = simulation.run(cores, advance)
+    arrays = risk_arrays(resolved, moments)
+    result = xr.Dataset({name: (("k", "component")[: a.ndim], a) for name, a in arrays.items()})
+    result = result.assign_coords(k=resolved.k)
+    if resolved.diagnostics:
+        result = result.assign_coords(component=np.arange(resolved.prior.components))
+    return labelled(result, "risk", resolved.settings(), LONG_NAMES)
+
+
+def check_fits(simulation: Simulation, threads: int) -> None:
+    config = simulation.config
+    sizes = (
+        f"{len(config.k):,} values of k, {config.prior.components:,} components and "
+        f"{config.prior.dim} dimensions{' with diagnostics' * config.diagnostics}"
+    )
+    check_memory(simulation.bytes_needed(threads), f"{sizes} on {threads} threads")
+
+
+def risk_arrays(config: RiskConfig, moments: Moments) -> dict[str, np.ndarray]:
+    """A run's variables, by k or by (k, component)."""
+    columns: dict[str, int | slice] = {name: BY_K.index(name) for name in RISKS}
+    if config.diagnostics:
+        size = config.prior.components
+        columns.update({name: index for index, name in enumerate(BY_K)})
+        for index, name in enumerate(BY_COMPONENT):
+            columns[name] = slice(len(BY_K) + index * size, len(BY_K) + (index + 1) * size)
+    arrays, stderr = {}, moments.stderr
+    for name, column in columns.items():
+        arrays[name], arrays[f"{name}_stderr"] = moments.mean[:, column], stderr[:, column]
+    # A risk of exactly 0 is real only if no component could ever predict otherwise.
+    one_centre = not (config.prior.w != config.prior.w[0]).any()
+    flags = carried_by_few(moments) | ((moments.mean == 0) & (not one_centre))
+    for index, name in enumerate(RISKS):
+        arrays[f"{name}_unreliable"] = flags[:, index]
+    arrays["prompts"] = np.full(len(config.k), moments.size)
+    return arrays
+
+
+def carried_by_few(losses: Moments) -> np.ndarray:
+    """Where a mean loss rests on so few prompts that its standard error cannot be trusted."""
+    one_dominates = (
+        losses.largest - losses.mean
+    ) ** 2 > _LARGEST_SHARE_OF_VARIANCE * losses.scatter
+    return np.asarray(one_dominates | (losses.stderr > _LARGEST_RELATIVE_ERROR * losses.mean))

@@ -1,0 +1,144 @@
+"""The keys of a risk config, and how a later level of settings replaces an earlier one."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from engine import model
+from engine.errors import InputError
+from engine.io.documents import Document
+from engine.io.schema import (
+    Section,
+    choice,
+    integer,
+    integer_set,
+    number,
+    read_by,
+    read_seed,
+    switch,
+    validate,
+)
+from engine.presets import PRESETS
+
+MAX_K = 10**12
+MAX_PROMPTS = 10**12
+
+read_k = integer_set(0, MAX_K)
+read_prompts = integer(2, MAX_PROMPTS)
+
+Ratio = Annotated[float | None, read_by(number(0, model.MAX_SCALE**2))]
+Spread = Annotated[float | None, read_by(model.read_spread)]
+Scale = Annotated[float | None, read_by(model.read_scale)]
+Vector = Annotated[np.ndarray | None, read_by(model.read_vector)]
+Centres = Annotated[np.ndarray | None, read_by(model.read_centres)]
+Seed = Annotated[int | None, read_by(read_seed)]
+Switch = Annotated[bool | None, read_by(switch)]
+
+
+class PriorSettings(Section):
+    preset: Annotated[str | None, read_by(choice("preset", PRESETS))] = None
+    dim: Annotated[int | None, read_by(integer(1, model.MAX_DIM))] = None
+    components: Annotated[int | None, read_by(integer(1, model.MAX_COMPONENTS))] = None
+    seed: Seed = None
+    mu: Centres = None
+    w: Centres = None
+    weights: Annotated[np.ndarray | None, read_by(model.read_weights)] = None
+    delta: Ratio = None
+    delta_mu: Ratio = None
+    delta_w: Ratio = None
+    sigma_mu: Spread = None
+    sigma_w: Spread = None
+    sigma_x: Scale = None
+    sigma_y: Scale = None
+
+
+class TaskSettings(Section):
+    mu: Vector = None
+    w: Vector = None
+    tau_x: Scale = None
+    label_noise: Spread = None
+    target: Annotated[int | None, read_by(model.read_component)] = None
+
+
+class RiskSettings(Section):
+    prior: PriorSettings | None = None
+    task: TaskSettings | None = None
+    k: Annotated[np.ndarray | None, read_by(read_k)] = None
+    prompts: Annotated[int | None, read_by(read_prompts)] = None
+    seed: Seed = None
+    diagnostics: Switch = None
+
+
+# Keys that spell the same setting: they conflict at one level and replace each other across two.
+_RIVALS = [
+    ("prior.preset", "prior.mu"),
+    ("prior.preset", "prior.w"),
+    ("prior.delta", "prior.delta_mu"),
+    ("prior.delta", "prior.delta_w"),
+    ("prior.delta", "prior.sigma_mu"),
+    ("prior.delta", "prior.sigma_w"),
+    ("prior.delta_mu", "prior.sigma_mu"),
+    ("prior.delta_w", "prior.sigma_w"),
+]
+
+
+@dataclass(frozen=True)
+class Level:
+    """Checked settings by dotted key, and the document that each came from."""
+
+    values: Mapping[str, Any]
+    origins: Mapping[str, Document]
+
+    def error(self, key: str, message: str) -> InputError:
+        """An error placed at the key, or failing that in the first source that has a name."""
+        named = (document for document in self.origins.values() if document.source)
+        return (self.origins.get(key) or next(named, Document({}))).error(key, message)
+
+
+def read_level(document: Document) -> Level:
+    """Check one source of settings. A `Prior` or a `Task` may stand for its section."""
+    data = {
+        key: model.as_settings(value) if isinstance(value, model.Prior | model.Task) else value
+        for key, value in document.data.items()
+    }
+    values = _flattened(validate(RiskSettings, replace(document, data=data)))
+    return checked_level(values, document)
+
+
+def checked_level(values: dict[str, Any], document: Document) -> Level:
+    """Refuse two spellings of one setting, and split `delta` so that a half can be replaced."""
+    for first, second in _RIVALS:
+        if first in values and second in values:
+            raise document.error(second, f"contradicts {first}; give only one of them")
+    if "prior.delta" in values:
+        values["prior.delta_mu"] = values["prior.delta_w"] = values.pop("prior.delta")
+    return Level(values, dict.fromkeys(values, document))
+
+
+def merged(levels: Iterable[Level]) -> Level:
+    """Lay each level over the ones before it."""
+    values: dict[str, Any] = {}
+    origins: dict[str, Document] = {}
+    for level in levels:
+        if "prior.preset" in level.values and "prior.mu" in values:
+            values.pop("prior.weights", None)  # They belonged to the centres being replaced.
+        for first, second in _RIVALS:
+            if first in level.values:
+                values.pop(second, None)
+            elif second in level.values:
+                values.pop(first, None)
+        values.update(level.values)
+        origins.update(level.origins)
+    return Level(values, origins)
+
+
+def _flattened(section: Section, prefix: str = "") -> dict[str, Any]:
+    values = {}
+    for name, value in section:
+        if isinstance(value, Section):
+            values.update(_flattened(value, f"{prefix}{name}."))
+        elif value is not None:
+            values[prefix + name] = value
+    return values

@@ -1,0 +1,32 @@
+"""In-context learning as Bayesian inference.
+
+`__init__.pyi` lists the public API, for type checkers and for this module alike. Each name loads
+on first use, so importing the package is instant.
+"""
+
+import ast
+import importlib
+from pathlib import Path
+from typing import Any
+
+from iclbayes.shadowing import check_not_hidden
+
+check_not_hidden("engine")
+
+_HOMES = {
+    alias.name: statement.module
+    for statement in ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, ast.ImportFrom) and statement.module
+    for alias in statement.names
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'iclbayes' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,13 @@
+from engine.config import RiskConfig as RiskConfig
+from engine.config import load_config as load_config
+from engine.errors import InputError as InputError
+from engine.errors import RunError as RunError
+from engine.io.results import load_result as load_result
+from engine.io.results import save_result as save_result
+from engine.model import Prior as Prior
+from engine.model import Task as Task
+from engine.risk import risk as risk
+from engine.version import __version__ as __version__
+from iclbayes.catalogue import preset_config as preset_config
+from iclbayes.catalogue import presets as presets
+from iclbayes.plotting import plot as plot

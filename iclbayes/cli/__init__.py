@@ -1,0 +1,62 @@
+"""The `iclbayes` command. Its modules import nothing heavy, so that `--help` is instant."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+import iclbayes
+from engine.errors import InputError, RunError
+from iclbayes.cli import general, regression
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(regression.risk)
+app.command()(general.plot)
+app.command()(general.presets)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(iclbayes.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """In-context learning as Bayesian inference."""
+
+
+def _leave_now(status: int, message: str) -> NoReturn:
+    # Clean-up has run by now. A normal exit would also wait for any thread that is compiling.
+    sys.stdout.flush()
+    print(f"iclbayes: {message}", file=sys.stderr, flush=True)
+    os._exit(status)
+
+
+def main() -> None:
+    """Run the command: status 2 for bad input, 1 for failed work, 130 for an interruption."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Collecting while the libraries load, and again at exit, is a quarter of a short run.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="iclbayes")
+    except (InputError, RunError) as error:
+        _leave_now(2 if isinstance(error, InputError) else 1, f"error: {error}")
+    except SystemExit as leaving:
+        if leaving.code == 130:
+            _leave_now(130, "interrupted")
+        gc.freeze()
+        raise

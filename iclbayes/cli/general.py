@@ -1,0 +1,28 @@
+"""The commands that serve every kind of result: `plot` and `presets`."""
+
+from typing import Annotated
+
+import iclbayes
+from iclbayes.cli.shared import argument, check_outputs, note, option
+
+
+def plot(
+    result: Annotated[str, argument("RESULT.nc", "A result file.")],
+    output: Annotated[str, option("OUT.png", "The picture: PNG, PDF or SVG.", "-o", "--output")],
+) -> None:
+    """Draw a saved result."""
+    check_outputs(None, output, result)
+    iclbayes.plot(result, output)
+    note(f"wrote {output}")
+
+
+def presets(name: Annotated[str | None, argument("[NAME]", "A preset.")] = None) -> None:
+    """List the presets, or print one as a config to start from."""
+    if name is not None:
+        print(iclbayes.preset_config(name), end="")
+        return
+    for command, summaries in iclbayes.presets().items():
+        print(f"iclbayes {command} --preset NAME")
+        width = max(map(len, summaries))
+        for preset, summary in summaries.items():
+            print(f"  {preset:<{width}}  {summary}")

@@ -1,0 +1,62 @@
+"""Options and output handling that several commands have in common."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import iclbayes
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    """Values stay text, so that flags take every spelling that a config does."""
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+OptionalConfig = Annotated[str | None, argument("[CONFIG]", "A YAML or JSON config.")]
+Preset = Annotated[str | None, option("NAME", "See 'iclbayes presets'.")]
+Seed = Annotated[str | None, option("N", "Seed of the random draws.")]
+Threads = Annotated[str | None, option("N", "Threads to use. Default: every core.")]
+OptionalOutput = Annotated[str | None, option("OUT.nc", "Save the result.", "-o", "--output")]
+PlotPath = Annotated[str | None, option("OUT.png", "Plot the result: PNG, PDF or SVG.", "--plot")]
+
+
+def check_outputs(output: str | None, plot: str | None, *inputs: str | None) -> None:
+    """Refuse unusable output paths before any work."""
+    from engine.io.files import check_writable
+
+    if output is not None:
+        check_writable(output, apart_from=inputs)
+    if plot is not None:
+        from iclbayes.plotting.style import picture_format
+
+        picture_format(plot)
+        check_writable(plot, apart_from=(output, *inputs))
+
+
+def write_outputs(result: "xr.Dataset", output: str | None, plot: str | None) -> None:
+    if output is not None:
+        iclbayes.save_result(result, output)
+        note(f"wrote {output}")
+    if plot is not None:
+        iclbayes.plot(result, plot)
+        note(f"wrote {plot}")
+
+
+def note(text: str) -> None:
+    """Say something that is not a result."""
+    typer.echo(text, err=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))

@@ -1,0 +1,74 @@
+"""The plot of a risk result."""
+
+import json
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iclbayes.plotting.style import COLOURS, count_axis, curve, log_y, panels, short_number
+
+MODES = {"learning": COLOURS[0], "retrieval": COLOURS[1]}
+COMPONENT_LABELS = {
+    "posterior_weight": r"posterior weight $\tilde\pi_b$",
+    "psi_mu": r"$\Psi_\mu(\mathrm{target}, b)$",
+    "psi_w": r"$\Psi_w(\mathrm{target}, b)$",
+    "mu_distance": r"$\|\tilde\mu_b - \mu^*\|$",
+    "w_distance": r"$\|\tilde w_b - w^*\|$",
+}
+
+
+def draw(result: xr.Dataset) -> Figure:
+    if "k" not in result.dims:
+        result = result.expand_dims("k")
+    diagnostics = "posterior_weight" in result
+    figure, grid = panels(4, 2, height=2.3) if diagnostics else panels(1, 2)
+    linear, logarithmic, *others = grid.flat
+    for axes in (linear, logarithmic):
+        draw_modes(axes, result, "risk")
+        axes.set_ylabel("risk")
+    linear.set_ylim(bottom=0)
+    count_axis(logarithmic, result["k"], log=True)
+    flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in MODES)
+    log_y(logarithmic, decades=12 if flagged else 40)
+    if flagged:
+        linear.plot([], [], "o", color="0.3", mfc="white", label="carried by rare prompts")
+    linear.legend()
+    if diagnostics:
+        for axes, name in zip(others, COMPONENT_LABELS, strict=False):
+            draw_components(axes, result, name)
+        others[0].legend(ncols=2)
+        draw_modes(others[-1], result, "w_error")
+        others[-1].set_ylabel(r"$\|\tilde w - w_\mathrm{wanted}\|^2$")
+        others[-1].legend()
+    figure.suptitle(_title(result))
+    return figure
+
+
+def draw_modes(axes: Axes, result: xr.Dataset, ending: str) -> None:
+    """The learning and retrieval curves of the variables with this ending."""
+    for mode, colour in MODES.items():
+        curve(axes, result, f"{mode}_{ending}", color=colour, label=f"task {mode}")
+    count_axis(axes, result["k"])
+
+
+def draw_components(axes: Axes, result: xr.Dataset, name: str) -> None:
+    """One curve a component, for as many of the heaviest as there are colours."""
+    heaviest = np.argsort(-result["posterior_weight"].max("k").values, kind="stable")
+    for colour, index in zip(COLOURS, sorted(heaviest[: len(COLOURS)]), strict=False):
+        one = result.isel(component=index)
+        curve(axes, one, name, color=colour, label=f"$b$ = {int(one['component'])}")
+    count_axis(axes, result["k"])
+    axes.set_ylabel(COMPONENT_LABELS[name])
+
+
+def _title(result: xr.Dataset) -> str:
+    prior = json.loads(result.attrs["config"])["prior"]
+    delta_mu = short_number((prior["sigma_mu"] / prior["sigma_x"]) ** 2)
+    delta_w = short_number((prior["sigma_w"] / prior["sigma_y"]) ** 2)
+    dim = len(prior["mu"][0]) if "mu" in prior else prior["dim"]
+    return (
+        rf"$d$ = {dim}, $M$ = {len(prior['weights'])}, $\delta_\mu$ = {delta_mu}, "
+        rf"$\delta_w$ = {delta_w}; {int(result['prompts'].max()):,} prompts, 95% bands"
+    )
