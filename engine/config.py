@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from engine.errors import InputError
 from engine.io.documents import ConfigLike, Document, load_document
 from engine.model import MAX_SCALE, MismatchError, Prior, Task, as_settings
 from engine.presets import PRESETS, Geometry
@@ -23,6 +24,7 @@ DEFAULTS = {
     "prompts": 10**6,
     "seed": 0,
     "diagnostics": False,
+    "bounds": False,
 }
 _SIZE_KEYS = ("dim", "components", "seed")
 _MOST_STORED_CENTRE_ENTRIES = 250_000  # A preset with more is stored by its name and sizes.
@@ -38,7 +40,8 @@ class RiskConfig:
     prompts: int
     seed: int
     diagnostics: bool
-    preset: Mapping[str, Any]  # The name and sizes that gave the centres, if a preset did.
+    bounds: bool
+    recipes: Mapping[str, Mapping[str, Any]]  # By section: the preset and sizes of its centres.
 
     @property
     def target(self) -> int:
@@ -46,18 +49,30 @@ class RiskConfig:
 
     def settings(self) -> dict[str, Any]:
         """The config as keys and values that resolve to this same config, bit for bit."""
-        prior = as_settings(self.prior)
-        if self.preset and self.prior.mu.size > _MOST_STORED_CENTRE_ENTRIES:
-            del prior["mu"], prior["w"]
-            prior.update(self.preset)
+        task = as_settings(self.task)
+        if self.task.prior:
+            own = self.task.prior is self.prior
+            task["prior"] = "own" if own else self._prior_settings("task.prior", self.task.prior)
         return {
-            "prior": prior,
-            "task": as_settings(self.task),
+            "prior": self._prior_settings("prior", self.prior),
+            "task": task,
             "k": k_text(self.k) if len(self.k) > 1 and _is_range(self.k) else self.k,
             "prompts": self.prompts,
             "seed": self.seed,
             "diagnostics": self.diagnostics,
+            "bounds": self.bounds,
         }
+
+    def _prior_settings(self, section: str, prior: Prior) -> dict[str, Any]:
+        settings = as_settings(prior)
+        if self.recipes[section] and prior.mu.size > _MOST_STORED_CENTRE_ENTRIES:
+            del settings["mu"], settings["w"]
+            settings.update(self.recipes[section])
+        return settings
+
+
+RiskConfigLike: TypeAlias = ConfigLike | RiskConfig
+PriorLike: TypeAlias = Prior | RiskConfigLike
 
 
 def _is_range(k: np.ndarray) -> bool:
@@ -73,12 +88,12 @@ def flag_level(preset: str | None = None, delta: float | str | None = None, **ke
     return read_level(Document({"prior": {"preset": preset, "delta": delta}, **keys}))
 
 
-def config_level(config: ConfigLike | RiskConfig) -> Level:
+def config_level(config: RiskConfigLike) -> Level:
     settings = config.settings() if isinstance(config, RiskConfig) else config
     return read_level(load_document(settings))
 
 
-def load_config(config: ConfigLike | RiskConfig = None, **flags: Any) -> RiskConfig:
+def load_config(config: RiskConfigLike = None, **flags: Any) -> RiskConfig:
     """Resolve a config file or mapping. `flags` are the keyword arguments of `risk`.
 
     >>> load_config(preset="basis", delta="1/4").prior.sigma_w
@@ -87,18 +102,47 @@ def load_config(config: ConfigLike | RiskConfig = None, **flags: Any) -> RiskCon
     return resolve(merged([config_level(config), flag_level(**flags)]))
 
 
+def load_prior(config: PriorLike = None, **flags: Any) -> Prior:
+    """The prior of a config, which needs no task. `flags` may be `preset` and `delta`."""
+    if isinstance(config, Prior) and not flags:
+        return config
+    level = config_level({"prior": config} if isinstance(config, Prior) else config)
+    return _prior(_with_preset(merged([level, flag_level(**flags)]))[0])
+
+
 def resolve(given: Level) -> RiskConfig:
-    level, preset = _with_preset(given)
-    prior, values = _prior(level), level.values
-    for key in ("task.mu", "task.w"):
-        if key not in values:
-            raise level.error(key, "is missing; a prior with its own centres has no default task")
+    level, recipe = _with_preset(given)
+    prior, values, recipes = _prior(level), level.values, {"prior": recipe}
+    own = {key: value for key, value in _section(level, "task.").items() if "." not in key}
+    if "prior" in own:
+        own["prior"] = prior
+        if _section(level, "task.prior."):
+            own["prior"], recipes["task.prior"] = _task_prior(given)
+    elif missing := [key for key in ("task.mu", "task.w") if key not in values]:
+        problem = "is missing; a prior with its own centres has no default task"
+        raise level.error(missing[0], problem)
     with _placed(level, "task."):
-        task = Task(**_section(level, "task."))
-        task = replace(task, target=task.target_in(prior))
+        task = Task(**own)
+        target = task.target_in(prior)
+    sizes = {key: value for key, value in values.items() if "." not in key}
     return RiskConfig(
-        prior, task, values["k"], values["prompts"], values["seed"], values["diagnostics"], preset
+        prior, task if task.prior else replace(task, target=target), recipes=recipes, **sizes
     )
+
+
+def _task_prior(given: Level) -> tuple[Prior, dict[str, Any]]:
+    """The prior that tasks are drawn from: the predictor's, with `task.prior` laid over it."""
+    changes = {f"prior.{key}": value for key, value in _section(given, "task.prior.").items()}
+    dropped: tuple[str, ...] = ()
+    if changes.keys() & {"prior.preset", "prior.mu", "prior.w"}:
+        dropped = ("components", "seed", "weights")
+    kept = {f"prior.{k}": v for k, v in _section(given, "prior.").items() if k not in dropped}
+    try:
+        level, recipe = _with_preset(merged([Level(kept, {}), Level(changes, {})]))
+        return _prior(level), recipe
+    except InputError as error:
+        key, _, problem = str(error).partition(": ")
+        raise (given.error(f"task.{key}", problem) if problem else error) from None
 
 
 @contextmanager

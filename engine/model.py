@@ -1,17 +1,19 @@
 """The prior of Assumption 2, and the in-context task of Assumption 4."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from engine.errors import InputError
-from engine.io.schema import array, checked, integer, number
+from engine.errors import InputError, quoted
+from engine.io.schema import array, checked, choice, integer, number
 
 MAX_DIM = 1024
 MAX_COMPONENTS = 2**20
 MAX_SCALE = 1e6
+_LEFT_OUT: Any = None  # The default of a field that is filled in, or checked, on construction.
 
 read_spread = number(0, MAX_SCALE)
 read_scale = number(1 / MAX_SCALE, MAX_SCALE)
@@ -19,6 +21,14 @@ read_vector = array(1, -MAX_SCALE, MAX_SCALE)
 read_centres = array(2, -MAX_SCALE, MAX_SCALE)
 read_weights = array(1, 1e-100, 1e100)
 read_component = integer(0, MAX_COMPONENTS - 1)
+read_offset = number(-MAX_SCALE, MAX_SCALE)
+read_labels = choice("kind of labels", ("clean", "zero", "random"))
+
+
+def read_shift(value: Any) -> float | np.ndarray:
+    """A vector, or one number for every coordinate."""
+    is_vector = isinstance(value, list | tuple) or np.ndim(value) > 0
+    return read_vector(value) if is_vector else read_offset(value)
 
 
 class MismatchError(InputError):
@@ -57,7 +67,7 @@ class Prior:
 
     mu: np.ndarray
     w: np.ndarray
-    weights: np.ndarray = None  # type: ignore[assignment]
+    weights: np.ndarray = _LEFT_OUT
     sigma_mu: float = 0.25
     sigma_w: float = 0.25
     sigma_x: float = 1.0
@@ -109,30 +119,76 @@ def first_smallest(distances: np.ndarray) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Where prompts come from: x ~ N(mu, tau_x^2 I) and y ~ N(w'x, label_noise^2).
+    """Where prompts come from: x ~ N(mu, tau_x^2 I) and y ~ N(w'x + label_bias, label_noise^2).
 
-    `target` is the prior's component to retrieve, by default the nearest.
+    Give `mu` and `w`, or a `prior` from which each prompt draws its own. `tau_x` and
+    `label_noise` default to that prior's sigma_x and sigma_y, or else to 1 and 0. `target` is
+    the component to retrieve, by default the nearest; a drawn task's is the one it came from.
+
+    `labels` may replace w'x by 0 ("zero") or by the label of an independent input ("random").
+    The query comes from N(mu + query_shift, query_tau_x^2 I), by default as the examples do.
     """
 
-    mu: np.ndarray
-    w: np.ndarray
-    tau_x: float = 1.0
-    label_noise: float = 0.0
+    mu: np.ndarray = _LEFT_OUT
+    w: np.ndarray = _LEFT_OUT
+    tau_x: float = _LEFT_OUT
+    label_noise: float = _LEFT_OUT
     target: int | None = None
+    _: KW_ONLY
+    prior: Prior | None = None
+    labels: str = "clean"
+    label_bias: float = 0.0
+    query_shift: float | np.ndarray = 0.0
+    query_tau_x: float | None = None
 
     def __post_init__(self) -> None:
-        _read_fields(self, mu=read_vector, w=read_vector, tau_x=read_scale, label_noise=read_spread)
+        defaults = {"tau_x": 1.0, "label_noise": 0.0}
+        if self.prior is None:
+            _read_fields(self, mu=read_vector, w=read_vector)
+        elif not isinstance(self.prior, Prior):
+            raise MismatchError("prior", f"expected a Prior, got {quoted(self.prior)}")
+        elif any(value is not None for value in (self.mu, self.w, self.target)):
+            raise MismatchError("prior", "contradicts mu, w and target; give it or them")
+        else:
+            defaults = {"tau_x": self.prior.sigma_x, "label_noise": self.prior.sigma_y}
+        for name, default in defaults.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, default)
+        _read_fields(self, tau_x=read_scale, label_noise=read_spread, labels=read_labels)
+        _read_fields(self, label_bias=read_offset, query_shift=read_shift)
         if self.target is not None:
             _read_fields(self, target=read_component)
+        if self.query_tau_x is not None:
+            _read_fields(self, query_tau_x=read_scale)
+
+    @cached_property
+    def law(self) -> Prior:
+        """The law of (mu, w). A fixed task is a prior of one point."""
+        return self.prior or Prior(self.mu[None], self.w[None], sigma_mu=0, sigma_w=0)
+
+    @property
+    def query_spread(self) -> float:
+        return self.query_tau_x or self.tau_x
+
+    @property
+    def shifts_query(self) -> bool:
+        return bool(np.any(self.query_shift)) or self.query_spread != self.tau_x
+
+    def retrieval_targets(self, prior: Prior) -> np.ndarray:
+        """The w to retrieve, for each component of `law`."""
+        return self.prior.w if self.prior else prior.w[[self.target_in(prior)]]
 
     def target_in(self, prior: Prior) -> int:
-        """Check that the task fits the prior, and return the component to retrieve."""
-        for name, vector in (("mu", self.mu), ("w", self.w)):
+        """Check that the task fits the prior, and return the component that Psi refers to."""
+        vectors = {"prior": self.prior.mu[0]} if self.prior else {"mu": self.mu, "w": self.w}
+        if isinstance(self.query_shift, np.ndarray):
+            vectors["query_shift"] = self.query_shift
+        for name, vector in vectors.items():
             if len(vector) != prior.dim:
                 sizes = f"has {len(vector)} entries; expected the prior's dimension, {prior.dim}"
-                raise MismatchError(name, sizes)
+                raise MismatchError(name, sizes.replace("entries", "dimensions", name == "prior"))
         if self.target is None:
-            return prior.nearest_component(self.mu, self.w)
+            return 0 if self.prior else prior.nearest_component(self.mu, self.w)
         if self.target >= prior.components:
             choices = f"is {self.target}; expected a component from 0 to {prior.components - 1}"
             raise MismatchError("target", choices)

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from engine.config import RiskConfig
-from engine.kernels.belief import NEGLIGIBLE, Mixture, belief_rows
+from engine.kernel_inputs import as_mixture, as_source
+from engine.kernels.belief import Mixture, belief_rows
 from engine.kernels.diagnostics import diagnostic_rows
 from engine.kernels.lanes import LANES
 from engine.kernels.prompts import Source, prompt_rows
@@ -18,29 +19,6 @@ from engine.resources import ordered_map
 
 _OPERATIONS_IN_A_CHUNK = 2e8  # About 10 ms: long against Python's overhead, short for balance.
 _MOST_PROMPTS_IN_A_CHUNK = 2**16
-
-
-def as_mixture(prior: Prior, anchor: int) -> Mixture:
-    """The prior in the form that kernels take."""
-    padded = prior.components + prior.components % 2
-    mu_offsets, w_offsets = np.zeros((2, padded, prior.dim))
-    mu_offsets[: prior.components] = prior.mu - prior.mu[anchor]
-    w_offsets[: prior.components] = prior.w - prior.w[anchor]
-    log_weights = np.full(padded, NEGLIGIBLE)
-    log_weights[: prior.components] = np.log2(prior.weights / prior.weights[anchor])
-    return Mixture(
-        mu_offsets,
-        w_offsets,
-        np.square(mu_offsets).sum(axis=1) / 2,
-        log_weights,
-        prior.mu[anchor].copy(),
-        prior.w[anchor].copy(),
-        prior.components,
-        prior.sigma_x**2,
-        prior.sigma_y**2,
-        prior.sigma_mu**2,
-        prior.delta_w,
-    )
 
 
 def operations_per_prompt(prior: Prior, k: np.ndarray) -> float:
@@ -73,9 +51,8 @@ class Simulation:
 
     @cached_property
     def _model(self) -> tuple[Mixture, Source]:
-        prior, task, target = self.config.prior, self.config.task, self.config.target
-        source = Source(task.mu, task.w, prior.w[target], task.tau_x, task.label_noise)
-        return as_mixture(prior, target), source
+        config = self.config
+        return as_mixture(config.prior, config.target), as_source(config.task, config.prior)
 
     def chunk(self, index: int, stop: np.ndarray) -> Moments:
         """The moments of one chunk, by (k, quantity)."""

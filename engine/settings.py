@@ -1,13 +1,14 @@
 """The keys of a risk config, and how a later level of settings replaces an earlier one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator
 
 from engine import model
-from engine.errors import InputError
+from engine.errors import InputError, quoted
 from engine.io.documents import Document
 from engine.io.schema import (
     Section,
@@ -54,33 +55,54 @@ class PriorSettings(Section):
     sigma_y: Scale = None
 
 
+def _as_section(value: Any) -> Any:
+    return model.as_settings(value) if isinstance(value, model.Prior | model.Task) else value
+
+
+def _own_or_section(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() != "own":
+        raise InputError(f"expected 'own', or a prior's keys under it, got {quoted(value)}")
+    return {} if isinstance(value, str) else _as_section(value)
+
+
 class TaskSettings(Section):
     mu: Vector = None
     w: Vector = None
     tau_x: Scale = None
     label_noise: Spread = None
     target: Annotated[int | None, read_by(model.read_component)] = None
+    prior: Annotated[PriorSettings | None, BeforeValidator(_own_or_section)] = None
+    labels: Annotated[str | None, read_by(model.read_labels)] = None
+    label_bias: Annotated[float | None, read_by(model.read_offset)] = None
+    query_shift: Annotated[float | np.ndarray | None, read_by(model.read_shift)] = None
+    query_tau_x: Scale = None
 
 
 class RiskSettings(Section):
-    prior: PriorSettings | None = None
-    task: TaskSettings | None = None
+    prior: Annotated[PriorSettings | None, BeforeValidator(_as_section)] = None
+    task: Annotated[TaskSettings | None, BeforeValidator(_as_section)] = None
     k: Annotated[np.ndarray | None, read_by(read_k)] = None
     prompts: Annotated[int | None, read_by(read_prompts)] = None
     seed: Seed = None
     diagnostics: Switch = None
+    bounds: Switch = None
 
 
 # Keys that spell the same setting: they conflict at one level and replace each other across two.
+_PRIOR_RIVALS = [
+    ("preset", "mu"),
+    ("preset", "w"),
+    ("delta", "delta_mu"),
+    ("delta", "delta_w"),
+    ("delta", "sigma_mu"),
+    ("delta", "sigma_w"),
+    ("delta_mu", "sigma_mu"),
+    ("delta_w", "sigma_w"),
+]
+_PRIORS = ("prior.", "task.prior.")
 _RIVALS = [
-    ("prior.preset", "prior.mu"),
-    ("prior.preset", "prior.w"),
-    ("prior.delta", "prior.delta_mu"),
-    ("prior.delta", "prior.delta_w"),
-    ("prior.delta", "prior.sigma_mu"),
-    ("prior.delta", "prior.sigma_w"),
-    ("prior.delta_mu", "prior.sigma_mu"),
-    ("prior.delta_w", "prior.sigma_w"),
+    *((prior + first, prior + second) for prior in _PRIORS for first, second in _PRIOR_RIVALS),
+    *(("task.prior", f"task.{key}") for key in ("mu", "w", "target")),
 ]
 
 
@@ -99,12 +121,7 @@ class Level:
 
 def read_level(document: Document) -> Level:
     """Check one source of settings. A `Prior` or a `Task` may stand for its section."""
-    data = {
-        key: model.as_settings(value) if isinstance(value, model.Prior | model.Task) else value
-        for key, value in document.data.items()
-    }
-    values = _flattened(validate(RiskSettings, replace(document, data=data)))
-    return checked_level(values, document)
+    return checked_level(_flattened(validate(RiskSettings, document)), document)
 
 
 def checked_level(values: dict[str, Any], document: Document) -> Level:
@@ -112,8 +129,9 @@ def checked_level(values: dict[str, Any], document: Document) -> Level:
     for first, second in _RIVALS:
         if first in values and second in values:
             raise document.error(second, f"contradicts {first}; give only one of them")
-    if "prior.delta" in values:
-        values["prior.delta_mu"] = values["prior.delta_w"] = values.pop("prior.delta")
+    for prior in _PRIORS:
+        if (delta := values.pop(prior + "delta", None)) is not None:
+            values[prior + "delta_mu"] = values[prior + "delta_w"] = delta
     return Level(values, dict.fromkeys(values, document))
 
 
@@ -122,8 +140,9 @@ def merged(levels: Iterable[Level]) -> Level:
     values: dict[str, Any] = {}
     origins: dict[str, Document] = {}
     for level in levels:
-        if "prior.preset" in level.values and "prior.mu" in values:
-            values.pop("prior.weights", None)  # They belonged to the centres being replaced.
+        for prior in _PRIORS:
+            if prior + "preset" in level.values and prior + "mu" in values:
+                values.pop(prior + "weights", None)  # They belonged to the centres being replaced.
         for first, second in _RIVALS:
             if first in level.values:
                 values.pop(second, None)
@@ -135,7 +154,7 @@ def merged(levels: Iterable[Level]) -> Level:
 
 
 def _flattened(section: Section, prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {"task.prior": True} if prefix == "task.prior." else {}
     for name, value in section:
         if isinstance(value, Section):
             values.update(_flattened(value, f"{prefix}{name}."))

@@ -82,6 +82,12 @@ def forget(belief: Belief, mixture: Mixture) -> None:
 
 
 @subroutine
+def count_input(belief: Belief, mixture: Mixture, x: LaneArray, times: float) -> None:
+    for i in range(len(mixture.anchor_mu)):
+        belief.input_sum[i] += times * (x[i] - mixture.anchor_mu[i])
+
+
+@subroutine
 def apply_covariance(belief: Belief, vector: LaneArray, out: LaneArray, dim: int) -> None:
     """Write P times `vector` to `out`."""
     column = 0

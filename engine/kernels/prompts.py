@@ -4,21 +4,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.kernels.belief import Belief, Mixture
+from engine.kernels.belief import Belief, Mixture, apply_covariance, count_input
 from engine.kernels.elementary import dot
 from engine.kernels.jit import inlined, subroutine
-from engine.kernels.lanes import LaneArray, Lanes, lane_array, lane_rows, splat, sqrt
-from engine.kernels.random import STREAM_ROWS, chi_square, fill_normals
+from engine.kernels.lanes import LANES, LaneArray, Lanes, lane_array, lane_rows, splat, sqrt
+from engine.kernels.random import STREAM_ROWS, chi_square, fill_normals, uniform
 
 
 class Source(NamedTuple):
-    """The law of the prompts."""
+    """The law of the prompts. Each draws a row of the tables, and adds the task noise."""
 
     mu: np.ndarray
     w: np.ndarray
     target_w: np.ndarray
+    cumulative_weights: np.ndarray
+    sigma_mu: float
+    sigma_w: float
     tau_x: float
     label_noise: float
+    label_bias: float
+    labels_are_random: bool
+    labels_ignore_x: bool
+    labels_are_noisy: bool
+    labels_are_wrong: bool  # In any way: noisy, biased, zero or random.
+    shifts_query: bool
+    query_shift: np.ndarray
+    query_tau_x: float
 
 
 class Prompt(NamedTuple):
@@ -26,40 +37,98 @@ class Prompt(NamedTuple):
 
     The learning error of the anchor is P start_error + noise_shift. Kept in these two parts, it
     stays accurate however small it gets, and `retrieval_error` does the same for retrieval.
+    A label's *noise* is whatever sets it apart from w'x.
     """
 
     stream: LaneArray
     x: LaneArray  # One row longer than an input, for the normal behind its label's noise.
     mu: LaneArray
+    w: LaneArray
+    label_law: LaneArray  # The mean and the spread of what is added to a label.
     start_error: LaneArray
     noise_shift: LaneArray
     retrieval_error: LaneArray
 
 
+_X, _MU, _W, _RETRIEVAL_ERROR = 1, 2, 3, 7
+
+
 def prompt_rows(dim: int) -> tuple[np.ndarray, ...]:
     """Memory for a `Prompt`."""
-    return lane_rows(STREAM_ROWS, dim + 1, dim, dim, dim, dim)
+    return lane_rows(STREAM_ROWS, dim + 1, dim, dim, 2, dim, dim, dim)
 
 
 @inlined
 def open_prompt(rows: tuple[np.ndarray, ...]) -> Prompt:
     return Prompt(
         lane_array(rows[0]),
-        lane_array(rows[1]),
-        lane_array(rows[2]),
-        lane_array(rows[3]),
+        lane_array(rows[_X]),
+        lane_array(rows[_MU]),
+        lane_array(rows[_W]),
         lane_array(rows[4]),
         lane_array(rows[5]),
+        lane_array(rows[6]),
+        lane_array(rows[_RETRIEVAL_ERROR]),
     )
 
 
 @subroutine
-def start_prompt(prompt: Prompt, source: Source, mixture: Mixture) -> None:
-    for i in range(len(mixture.anchor_w)):
-        prompt.mu[i] = splat(source.mu[i])
-        prompt.start_error[i] = splat(mixture.anchor_w[i] - source.w[i])
+def _draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) -> None:
+    """Give each lane a row of the source's tables. The target goes where its error will be."""
+    choices, dim = source.w.shape
+    if choices == 1:
+        for i in range(dim):
+            prompt.mu[i], prompt.w[i] = splat(source.mu[0, i]), splat(source.w[0, i])
+            prompt.retrieval_error[i] = splat(source.target_w[0, i])
+        return
+    prompt.x[0] = uniform(prompt.stream)
+    for lane in range(LANES):
+        low, high = 0, choices - 1
+        while low < high:
+            middle = (low + high) // 2
+            if source.cumulative_weights[middle] < rows[_X][0, lane]:
+                low = middle + 1
+            else:
+                high = middle
+        for i in range(dim):
+            rows[_MU][i, lane], rows[_W][i, lane] = source.mu[low, i], source.w[low, i]
+            rows[_RETRIEVAL_ERROR][i, lane] = source.target_w[low, i]
+
+
+@subroutine
+def _scatter(prompt: Prompt, centre: LaneArray, spread: float, dim: int) -> None:
+    if spread > 0:
+        fill_normals(prompt.stream, prompt.x, dim)
+        for i in range(dim):
+            centre[i] += spread * prompt.x[i]
+
+
+@subroutine
+def start_prompt(
+    prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source, mixture: Mixture
+) -> None:
+    dim = len(mixture.anchor_w)
+    _draw_centres(prompt, rows, source)
+    _scatter(prompt, prompt.mu, source.sigma_mu, dim)
+    _scatter(prompt, prompt.w, source.sigma_w, dim)
+    for i in range(dim):
+        prompt.start_error[i] = mixture.anchor_w[i] - prompt.w[i]
         prompt.noise_shift[i] = splat(0.0)
-        prompt.retrieval_error[i] = splat(mixture.anchor_w[i] - source.target_w[i])
+        prompt.retrieval_error[i] = mixture.anchor_w[i] - prompt.retrieval_error[i]
+    mean, spread = splat(source.label_bias), splat(source.label_noise)
+    if source.labels_are_random:
+        mean += dot(prompt.w, prompt.mu, dim)
+        spread = sqrt(spread * spread + source.tau_x**2 * dot(prompt.w, prompt.w, dim))
+    prompt.label_law[0], prompt.label_law[1] = mean, spread
+
+
+@inlined
+def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float, normal: Lanes) -> Lanes:
+    """The noise of the latest input's label. `weight` is the input's share of the mean noise."""
+    if not source.labels_are_wrong:
+        return splat(0.0)
+    noise = weight * prompt.label_law[0] + prompt.label_law[1] * normal
+    return noise - dot(prompt.w, prompt.x, dim) if source.labels_ignore_x else noise
 
 
 @inlined
@@ -71,12 +140,22 @@ def draw_mean(
     With a count of 1 this is an ordinary example. The inputs join the belief's input sum.
     """
     x, dim = prompt.x, len(mixture.anchor_w)
-    noisy = source.label_noise > 0
-    fill_normals(prompt.stream, x, dim + noisy)
+    fill_normals(prompt.stream, x, dim + source.labels_are_noisy)
     for i in range(dim):
         x[i] = root_count * prompt.mu[i] + source.tau_x * x[i]
         belief.input_sum[i] += root_count * (x[i] - root_count * mixture.anchor_mu[i])
-    return source.label_noise * x[dim] if noisy else splat(0.0)
+    return _label_noise(prompt, source, dim, root_count, x[dim])
+
+
+@subroutine
+def draw_shifted_query(prompt: Prompt, source: Source, belief: Belief, mixture: Mixture) -> None:
+    """Draw a query that will not become an example. `count_input` takes it back."""
+    x, dim = prompt.x, len(mixture.anchor_w)
+    fill_normals(prompt.stream, x, dim)
+    for i in range(dim):
+        x[i] = prompt.mu[i] + source.query_shift[i] + source.query_tau_x * x[i]
+    count_input(belief, mixture, x, 1.0)
+    apply_covariance(belief, x, belief.gain, dim)
 
 
 @subroutine
@@ -89,20 +168,20 @@ def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, co
     x = prompt.x
     pivot = sqrt(chi_square(prompt.stream, x, float(count - 1 - column)))
     fill_normals(prompt.stream, x, dim + 1 - column)
-    noise = source.label_noise * x[0]
+    normal = x[0]
     for i in range(dim - 1, column, -1):
         x[i] = source.tau_x * x[i - column]
     x[column] = source.tau_x * pivot
     for i in range(column):
         x[i] = splat(0.0)
-    return noise
+    return _label_noise(prompt, source, dim, 0.0, normal)
 
 
 @inlined
 def anchor_error(prompt: Prompt, source: Source, belief: Belief, dim: int) -> Lanes:
     """The anchor's prediction for the latest input, less that input's noiseless label."""
     error = dot(belief.gain, prompt.start_error, dim)
-    if source.label_noise > 0:
+    if source.labels_are_wrong:
         error += dot(prompt.noise_shift, prompt.x, dim)
     return error
 
@@ -115,7 +194,7 @@ def shift_anchor(
     move = step * miss
     for i in range(dim):
         prompt.retrieval_error[i] += move * belief.gain[i]
-    if source.label_noise > 0:
+    if source.labels_are_wrong:
         move = step * (noise - dot(prompt.noise_shift, prompt.x, dim))
         for i in range(dim):
             prompt.noise_shift[i] += move * belief.gain[i]

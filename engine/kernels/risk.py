@@ -5,6 +5,7 @@ import numpy as np
 from engine.kernels.belief import (
     Belief,
     Mixture,
+    count_input,
     forget,
     label_precision,
     open_belief,
@@ -15,13 +16,14 @@ from engine.kernels.belief import (
 from engine.kernels.diagnostics import record_diagnostics
 from engine.kernels.elementary import dot
 from engine.kernels.jit import kernel, subroutine
-from engine.kernels.lanes import LANES, is_set, lane_numbers, where
+from engine.kernels.lanes import LANES, is_set, lane_numbers, splat, where
 from engine.kernels.prompts import (
     Prompt,
     Source,
     anchor_error,
     draw_mean,
     draw_scatter_column,
+    draw_shifted_query,
     open_prompt,
     shift_anchor,
     start_prompt,
@@ -66,7 +68,8 @@ def tally_chunk(
 ) -> None:
     """Add the chunk's prompts to `sums`. Returns early, with `sums` useless, if `stop` is set.
 
-    Each prompt is one path through the increasing `ks`: a query becomes the next example.
+    Each prompt is one path through the increasing `ks`: a query becomes the next example,
+    unless queries have a law of their own.
     """
     belief, prompt = open_belief(belief_memory), open_prompt(prompt_memory)
     dim = len(mixture.anchor_w)
@@ -74,23 +77,26 @@ def tally_chunk(
     for done in range(0, prompts, LANES):
         counted = where(lane_numbers() < float(prompts - done), 1.0, 0.0)
         forget(belief, mixture)
-        start_prompt(prompt, source, mixture)
+        start_prompt(prompt, prompt_memory, source, mixture)
         examples = 0
         for row in range(len(ks)):
             if ks[row] > examples:
                 _learn_examples(prompt, source, belief, mixture, ks[row] - examples, stop)
             if is_set(stop):
                 return
-            examples = ks[row] + 1
-            tally = Tally(sums, row, done == 0, counted)
-            inputs = float(examples)
-            noise = draw_mean(prompt, source, belief, mixture, 1.0)
+            tally, inputs = Tally(sums, row, done == 0, counted), ks[row] + 1.0
+            if source.shifts_query:
+                examples, noise = ks[row], splat(0.0)
+                draw_shifted_query(prompt, source, belief, mixture)
+            else:
+                examples, noise = ks[row] + 1, draw_mean(prompt, source, belief, mixture, 1.0)
             if diagnostic_memory is not None:
                 record_diagnostics(
                     tally, prompt, source, belief, mixture, inputs, diagnostic_memory
                 )
 
-            q = shrink_covariance(belief, mixture, prompt.x)
+            # With q = 0, the query's label teaches nothing.
+            q = splat(0.0) if source.shifts_query else shrink_covariance(belief, mixture, prompt.x)
             error = anchor_error(prompt, source, belief, dim)
             miss = noise - error
             gap = predict_and_weigh(belief, mixture, inputs, miss, label_precision(mixture, q))
@@ -98,3 +104,5 @@ def tally_chunk(
             record_loss(tally, 0, learning * learning)
             record_loss(tally, 1, retrieval * retrieval)
             shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
+            if source.shifts_query:
+                count_input(belief, mixture, prompt.x, -1.0)
