@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from engine.config import RiskConfig, load_config
-from engine.io.documents import ConfigLike
+from engine.config import RiskConfig, RiskConfigLike, load_config
 from engine.io.results import labelled
 from engine.kernels.quantities import BY_COMPONENT, BY_K, RISKS
 from engine.moments import Moments
 from engine.monte_carlo import Simulation
 from engine.progress import progress_bar
 from engine.resources import check_memory, thread_count
+from engine.theory.report import THEORY_NAMES, theory_arrays
+from engine.variables import by_k
 
 LONG_NAMES = {
-    "k": "in-context examples",
-    "component": "prior component",
+    **THEORY_NAMES,
     "prompts": "prompts averaged",
     "learning_risk": "task-learning risk",
     "retrieval_risk": "task-retrieval risk",
@@ -36,7 +36,7 @@ _LARGEST_RELATIVE_ERROR = 0.15
 
 
 def risk(
-    config: ConfigLike | RiskConfig = None,
+    config: RiskConfigLike = None,
     *,
     preset: str | None = None,
     delta: float | str | None = None,
@@ -44,6 +44,7 @@ def risk(
     prompts: float | str | None = None,
     seed: int | str | None = None,
     diagnostics: bool | None = None,
+    bounds: bool | None = None,
     threads: int | str | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -57,18 +58,22 @@ def risk(
     10
     """
     resolved = load_config(
-        config, preset=preset, delta=delta, k=k, prompts=prompts, seed=seed, diagnostics=diagnostics
+        config,
+        preset=preset,
+        delta=delta,
+        k=k,
+        prompts=prompts,
+        seed=seed,
+        diagnostics=diagnostics,
+        bounds=bounds,
     )
     simulation, cores = Simulation(resolved), thread_count(threads)
     check_fits(simulation, cores)
     with progress_bar("prompts", resolved.prompts, progress) as advance:
         moments = simulation.run(cores, advance)
-    arrays = risk_arrays(resolved, moments)
-    result = xr.Dataset({name: (("k", "component")[: a.ndim], a) for name, a in arrays.items()})
-    result = result.assign_coords(k=resolved.k)
-    if resolved.diagnostics:
-        result = result.assign_coords(component=np.arange(resolved.prior.components))
-    return labelled(result, "risk", resolved.settings(), LONG_NAMES)
+    theory, reasons = theory_arrays(resolved) if resolved.bounds else ({}, {})
+    arrays = {**risk_arrays(resolved, moments), **theory}
+    return labelled(by_k(resolved, arrays, reasons), "risk", resolved.settings(), LONG_NAMES)
 
 
 def check_fits(simulation: Simulation, threads: int) -> None:

@@ -48,9 +48,14 @@ def _risk_config(name: str) -> str:
         (f"  # target: {task.target}", "the component to retrieve, counted from 0"),
         (f"  tau_x: {task.tau_x:g}", "spread of the inputs"),
         ("  label_noise: 0", "standard deviation added to the examples' labels"),
+        ("  labels: clean", "or zero, or random"),
+        ("  label_bias: 0", "added to the examples' labels"),
+        ("  query_shift: 0", "moves the query's mean: a number or a vector"),
+        ("  # prior: own", "draw each prompt's task from the prior; remove tau_x and label_noise"),
         (f"k: {k_text(config.k)}", "an inclusive range, or a list such as [0, 1, 16, 1e9]"),
         (f"prompts: {DEFAULTS['prompts']:_}", ""),
         ("seed: 0", ""),
         ("diagnostics: false", "posterior weights, Psi and the centres' distances"),
+        ("bounds: false", "upper bounds and the large-k limits"),
     ]
     return "".join(f"{line:<26}  # {note}\n" if note else f"{line}\n" for line, note in lines)

@@ -71,3 +71,75 @@ def exact_losses(prior, task, rows, noises, input_sum, inputs, query):
     weights = np.array([mpmath.exp(logit - max(logits)) for logit in logits])
     prediction = weights @ shifted @ query / weights.sum()
     return [float((prediction - wanted @ query) ** 2) for wanted in (task_w, w[task.target])]
+
+
+def prefixes(predict_last, x, y):
+    """Predictions at every k from a function of one prompt's examples, labels and query."""
+    return np.array(
+        [
+            [predict_last(xs[:k], ys[:k], xs[k]) for k in range(len(xs))]
+            for xs, ys in zip(x, y, strict=True)
+        ]
+    )
+
+
+def bayes(prior):
+    return lambda x, y, query: posterior(prior, np.vstack([x, query])[None], y[None])["prediction"][
+        0
+    ]
+
+
+def ridge(penalty):
+    return lambda x, y, query: (
+        query @ np.linalg.solve(x.T @ x + penalty * np.eye(len(query)), x.T @ y)
+    )
+
+
+def least_squares(x, y, query):
+    return query @ np.linalg.lstsq(x, y)[0]
+
+
+def nearest_neighbours(x, y, query):
+    return y[np.argsort(np.linalg.norm(x - query, axis=1))[:3]].mean() if len(y) else 0
+
+
+def averaging(x, y, query):
+    return query @ (y @ x) / max(len(y), 1)
+
+
+def bounds(prior, task, k, u, exponents):
+    """B1 and B2 at one k and one margin u, with full matrices: learning, then retrieval."""
+    a, tau, d, mu = task.target, task.tau_x, prior.dim, task.mu
+    v, n = prior.w - task.w, k + 1
+    trace, top = mu @ mu + d * tau**2, mu @ mu + tau**2
+    low = tau**2 * max(0, max(k - 1, 0) ** 0.5 - d**0.5 - u) ** 2
+    high = (k**0.5 * ((mu @ mu) ** 0.5 + tau) + tau * (d**0.5 + u)) ** 2
+    p, fl, fh = (
+        2 * np.exp(-(u**2) / 2),
+        1 / (1 + prior.delta_w * low),
+        1 / (1 + prior.delta_w * high),
+    )
+    e = prior.sigma_x**2 + n * prior.sigma_mu**2
+
+    def chernoff(b, s):
+        margin = ((prior.mu[b] - mu) ** 2).sum() - ((prior.mu[a] - mu) ** 2).sum()
+        c = s * (prior.mu[b] - prior.mu[a]) / e
+        h = s * (fh * np.outer(v[b], v[b]) - fl * np.outer(v[a], v[a])) / prior.sigma_y**2
+        system, g = np.eye(d) + tau**2 * h, c - h @ mu
+        if np.linalg.eigvalsh(system)[0] <= 0:
+            return np.inf
+        j = (
+            tau**2 * g @ np.linalg.solve(system, g) - mu @ h @ mu - np.linalg.slogdet(system)[1]
+        ) / 2
+        exponent = min(k * j - s * n * margin / (2 * e) + tau**2 * c @ c / 2, 200)
+        query = ((mu + tau**2 * c) ** 2).sum() + d * tau**2
+        return (prior.weights[b] / prior.weights[a]) ** s * np.exp(exponent) * query
+
+    gaps = ((prior.w - prior.w[a]) ** 2).sum(axis=1)
+    wrong = sum(gap * min(chernoff(b, s) for s in exponents) for b, gap in enumerate(gaps))
+    worst = trace * gaps.max()
+    spread = (fl**2 * min(worst, wrong) + p * worst) ** 0.5
+    learning, retrieval = (
+        ((top * v[a] @ v[a] * min(1, share**2 + p)) ** 0.5 + spread) ** 2 for share in (fl, 1 - fh)
+    )
+    return min(learning, trace * (v**2).sum(axis=1).max() * min(1, fl**2 + p / 2)), retrieval

@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(regression.risk)
+app.command()(regression.predict)
 app.command()(general.plot)
 app.command()(general.presets)
 

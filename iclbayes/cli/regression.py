@@ -1,12 +1,11 @@
 """The commands of the Gaussian-mixture model."""
 
+import json
 from typing import TYPE_CHECKING, Annotated
-
-import typer
 
 import iclbayes
 from iclbayes.cli import shared
-from iclbayes.cli.shared import option
+from iclbayes.cli.shared import argument, option
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,9 +19,8 @@ def risk(
     prompts: Annotated[str | None, option("N", "Prompts to average. Default: 1e6.")] = None,
     seed: shared.Seed = None,
     threads: shared.Threads = None,
-    diagnostics: Annotated[
-        bool, typer.Option("--diagnostics", help="Add posterior weights, Psi and distances.")
-    ] = False,
+    diagnostics: shared.Diagnostics = False,
+    bounds: shared.Bounds = False,
     output: shared.OptionalOutput = None,
     plot: shared.PlotPath = None,
 ) -> None:
@@ -37,6 +35,7 @@ def risk(
         seed=seed,
         threads=threads,
         diagnostics=diagnostics or None,
+        bounds=bounds or None,
     )
     try:
         _print_risks(result)
@@ -55,6 +54,48 @@ def _print_risks(result: "xr.Dataset") -> None:
         header += [name, "stderr "]
         columns.append([f"{value:#.6g}" for value in result[name].values])
         columns.append([f"{error:.1e}{'*' if flagged else ' '}" for error, flagged in errors])
+    bounds = [name for name in ("learning_bound", "retrieval_bound") if name in result]
+    header += bounds
+    columns += [[f"{value:#.4g}" for value in result[name].values] for name in bounds]
     shared.print_table(header, zip(*columns, strict=True))
+    for name in bounds:
+        if "reason" in result[name].attrs:
+            shared.note(f"{name} is NaN: {result[name].reason}.")
+    _note_landmarks(result)
     if result.learning_risk_unreliable.any() or result.retrieval_risk_unreliable.any():
         shared.note("* A few rare prompts carry this risk, so its standard error is too small.")
+
+
+def _note_landmarks(result: "xr.Dataset") -> None:
+    found = {name: value.item() for name, value in iclbayes.summarize(result).items()}
+    span = "k = {0} ({1} to {2} within the error bars)."
+    for name, wanted, text in (
+        ("best_k", result.k.size > 1, "Retrieval is best at "),
+        ("peak_k", found["early_ascent"], "The learning risk first rises, and peaks at "),
+    ):
+        if wanted:
+            shared.note(text + span.format(*(found[name + end] for end in ("", "_low", "_high"))))
+
+
+def predict(
+    config: Annotated[str, argument("CONFIG", "A config; only its prior is used.")],
+    prompt: Annotated[str, argument("PROMPT.csv", "Columns x1 ... xd and y; the query last.")],
+    as_json: shared.Json = False,
+) -> None:
+    """Give the Bayes-optimal prediction, and the posterior, for one prompt."""
+    result = iclbayes.predict(config, prompt)
+    names = ("prediction", "predictive_variance", "posterior_weight", "shifted_mu", "shifted_w")
+    values = {name: result[name].values.tolist() for name in names}
+    if as_json:
+        print(json.dumps(values))
+        return
+    print(f"examples             {result.k.item()}")
+    print(f"prediction           {values['prediction']:.8g}")
+    print(f"predictive_variance  {values['predictive_variance']:.8g}\n")
+    rows = (
+        [str(index), f"{weight:.6g}", *(" ".join(f"{v:7.4f}" for v in row) for row in centres)]
+        for index, (weight, *centres) in enumerate(
+            zip(*(values[n] for n in names[2:]), strict=True)
+        )
+    )
+    shared.print_table(["component", *names[2:]], rows)

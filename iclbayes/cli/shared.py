@@ -16,6 +16,10 @@ def option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
+def switch(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
 def argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=False)
 
@@ -24,6 +28,9 @@ OptionalConfig = Annotated[str | None, argument("[CONFIG]", "A YAML or JSON conf
 Preset = Annotated[str | None, option("NAME", "See 'iclbayes presets'.")]
 Seed = Annotated[str | None, option("N", "Seed of the random draws.")]
 Threads = Annotated[str | None, option("N", "Threads to use. Default: every core.")]
+Diagnostics = Annotated[bool, switch("--diagnostics", "Add posterior weights, Psi and distances.")]
+Bounds = Annotated[bool, switch("--bounds", "Add upper bounds and the large-k limits.")]
+Json = Annotated[bool, switch("--json", "Print JSON.")]
 OptionalOutput = Annotated[str | None, option("OUT.nc", "Save the result.", "-o", "--output")]
 PlotPath = Annotated[str | None, option("OUT.png", "Plot the result: PNG, PDF or SVG.", "--plot")]
 

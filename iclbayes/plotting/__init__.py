@@ -11,7 +11,13 @@ from iclbayes.plotting.style import paper_style, save_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DRAWN_BY = {"risk": "iclbayes.plotting.risk"}
+# By a result's kind: the module whose `draw` plots it.
+_DRAWN_BY = {
+    "risk": "risk",
+    "bounds": "bounds",
+    "evaluation": "evaluation",
+    "scalar-demo": "scalar_demo",
+}
 
 
 def plot(result: ResultLike, path: PathLike | None = None) -> "Figure":
@@ -26,7 +32,7 @@ def plot(result: ResultLike, path: PathLike | None = None) -> "Figure":
         raise InputError(f"{source}: there is no plot for a result of kind {quoted(kind)}")
     with paper_style():
         try:
-            figure: Figure = importlib.import_module(_DRAWN_BY[kind]).draw(dataset)
+            figure: Figure = importlib.import_module(f"{__name__}.{_DRAWN_BY[kind]}").draw(dataset)
         except KeyError as missing:
             raise InputError(f"{source}: not a whole {kind} result: {missing.args[0]}") from None
         if path is not None:

@@ -7,9 +7,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.style import COLOURS, count_axis, curve, log_y, panels, short_number
+from iclbayes.plotting.bounds import draw_bounds
+from iclbayes.plotting.style import COLOURS, MODES, count_axis, curve, log_y, panels, short_number
 
-MODES = {"learning": COLOURS[0], "retrieval": COLOURS[1]}
 COMPONENT_LABELS = {
     "posterior_weight": r"posterior weight $\tilde\pi_b$",
     "psi_mu": r"$\Psi_\mu(\mathrm{target}, b)$",
@@ -30,6 +30,12 @@ def draw(result: xr.Dataset) -> Figure:
         axes.set_ylabel("risk")
     linear.set_ylim(bottom=0)
     count_axis(logarithmic, result["k"], log=True)
+    if "learning_bound" in result:
+        draw_bounds(logarithmic, result)
+        if len(logarithmic.get_legend_handles_labels()[1]) > len(MODES):
+            logarithmic.legend(
+                *(part[len(MODES) :] for part in logarithmic.get_legend_handles_labels())
+            )
     flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in MODES)
     log_y(logarithmic, decades=12 if flagged else 40)
     if flagged:
@@ -42,7 +48,7 @@ def draw(result: xr.Dataset) -> Figure:
         draw_modes(others[-1], result, "w_error")
         others[-1].set_ylabel(r"$\|\tilde w - w_\mathrm{wanted}\|^2$")
         others[-1].legend()
-    figure.suptitle(_title(result))
+    figure.suptitle(describe(result))
     return figure
 
 
@@ -63,7 +69,8 @@ def draw_components(axes: Axes, result: xr.Dataset, name: str) -> None:
     axes.set_ylabel(COMPONENT_LABELS[name])
 
 
-def _title(result: xr.Dataset) -> str:
+def describe(result: xr.Dataset) -> str:
+    """A title that gives the setting."""
     prior = json.loads(result.attrs["config"])["prior"]
     delta_mu = short_number((prior["sigma_mu"] / prior["sigma_x"]) ** 2)
     delta_w = short_number((prior["sigma_w"] / prior["sigma_y"]) ** 2)

@@ -10,6 +10,7 @@ import xarray as xr
 from engine.errors import InputError
 from engine.io.files import check_writable, replacing
 from engine.io.text import PathLike
+from engine.summary import Z_95
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-Z_95 = 1.96
+MODES = {"learning": COLOURS[0], "retrieval": COLOURS[1]}
 _FORMATS = ("png", "pdf", "svg")
 _MOST_MARKED_POINTS = 24
 
@@ -128,3 +129,15 @@ def short_number(value: float) -> str:
     ):
         return f"1/{round(1 / value)}"
     return f"{value:.3g}"
+
+
+def as_text(name: object) -> str:
+    """A user's name for a label, in which dollars start no mathematics and `_` hides nothing."""
+    text = str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def legend(figure: "Figure", axes: "Axes") -> None:
+    """One legend under all panels, from the curves of one."""
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 7))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from iclbayes import InputError, plot, risk
+from iclbayes import InputError, bounds, evaluate, plot, risk
 
 
 def test_the_plot_shows_the_risks_and_their_bands():
@@ -32,3 +32,17 @@ def test_awkward_results_draw_cleanly(config, tmp_path):
 def test_a_partial_result_is_refused():
     with pytest.raises(InputError, match="learning_risk"):
         plot(risk(k=0, prompts=2).drop_vars("learning_risk"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_users_names_stay_text(tmp_path):
+    names = ["_mine", r"cost $\oops$"]
+    result = evaluate(dict.fromkeys(names, lambda x, y: 0 * y), k="0..3", prompts=50)
+    figure = plot(result, tmp_path / "p.png")
+    assert len(figure.legends[0].get_texts()) == 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("task", "lines"), [({}, 3), ({"label_noise": 1}, 0)])
+def test_only_the_bounds_that_apply_are_drawn(task, lines):
+    assert len(plot(bounds({"task": task})).axes[0].lines) == lines

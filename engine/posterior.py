@@ -1,0 +1,136 @@
+"""The whole posterior of Lemma 1 for given prompts, in a form that is stable down to sigma = 0."""
+
+import os
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from engine.config import PriorLike, load_prior
+from engine.io.results import labelled
+from engine.io.schema import checked, integer
+from engine.io.tables import read_prompt_table
+from engine.io.text import PathLike
+from engine.model import Prior, as_settings
+from engine.prompt_arrays import read_prompts
+from engine.resources import check_memory
+from engine.variables import COORDINATE_NAMES
+
+_VARIABLES = {
+    "prediction": ((), "Bayes-optimal prediction for the query"),
+    "predictive_variance": ((), "variance of the query's label, sigma_y^2 included"),
+    "posterior_weight": (("component",), "posterior weight"),
+    "psi_mu": (("component",), "Psi_mu(target, component)"),
+    "psi_w": (("component",), "Psi_w(target, component)"),
+    "shifted_mu": (("component", "dim"), "posterior mean of mu within the component"),
+    "shifted_w": (("component", "dim"), "posterior mean of w within the component"),
+    "mu_covariance": (("dim", "dim2"), "posterior covariance of mu within any component"),
+    "w_covariance": (("dim", "dim2"), "posterior covariance of w within any component"),
+}
+_LONG_NAMES = {**COORDINATE_NAMES, **{name: text for name, (_, text) in _VARIABLES.items()}}
+
+
+def posterior(prior: PriorLike, x: Any, y: Any, *, target: int = 0) -> xr.Dataset:
+    """The posterior at every prefix of prompts x (prompts, K, d) and y (prompts, K or K - 1).
+
+    At `k`, the examples are the first k and the query is `x[:, k]`. One prompt may come without
+    its first axis. Psi is taken against component `target`. For predictions alone,
+    `bayes_predictor` is much faster.
+
+    >>> belief = posterior(load_prior(), [[0, 0, -1], [0, 0, -2]], [1.0])
+    >>> belief.posterior_weight.isel(k=-1).values.round(2)
+    array([0.96, 0.01, 0.01, 0.01])
+    """
+    model = load_prior(prior)
+    given = read_prompts(x, y, model.dim)
+    target = checked("target", integer(0, model.components - 1), target)
+    count, length, dim = given.x.shape
+    entries = count * length * 6 * (dim + 1) * (model.components + dim)
+    check_memory(8 * entries, f"the posterior at every prefix of {count:,} prompts")
+    examples = np.concatenate([np.zeros((count, 1, dim)), given.x[:, :-1]], axis=1)
+    labels = np.concatenate([np.zeros((count, 1)), given.y], axis=1)
+    gram = np.cumsum(examples[..., :, None] * examples[..., None, :], axis=1)
+    moment, inputs = np.cumsum(examples * labels[..., None], axis=1), np.arange(1, length + 1)
+    arrays = _from_sums(model, gram, moment, given.x.cumsum(axis=1), inputs, given.x, target)
+    arrays = {name: given.like_given(array) for name, array in arrays.items()}
+    leading = ("k",) if given.is_single else ("prompt", "k")
+    return _dataset(model, arrays, leading, np.arange(length))
+
+
+def predict(prior: PriorLike, table: PathLike) -> xr.Dataset:
+    """The posterior and the prediction for a table of columns x1 ... xd and y.
+
+    The last row is the query, and its y is empty.
+    """
+    model = load_prior(prior)
+    x, y, _ = read_prompts(*read_prompt_table(os.fspath(table), model.dim))
+    examples, inputs = x[0, :-1], np.array(x.shape[1])
+    sums = examples.T @ examples, y[0] @ examples, x[0].sum(axis=0)
+    return _dataset(model, _from_sums(model, *sums, inputs, x[0, -1], 0), (), inputs - 1)
+
+
+def _dataset(
+    prior: Prior, arrays: dict[str, np.ndarray], leading: tuple[str, ...], k: np.ndarray
+) -> xr.Dataset:
+    variables = {name: (leading + dims, arrays[name]) for name, (dims, _) in _VARIABLES.items()}
+    result = xr.Dataset(variables, {"k": k, "component": np.arange(prior.components)})
+    return labelled(result, "posterior", {"prior": as_settings(prior)}, _LONG_NAMES)
+
+
+def reweight_and_shift(
+    prior: Prior, input_sum: np.ndarray, inputs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the inputs teach (Eqs. 5 and 9, corrected): log c_mu, shifted mu and its variance."""
+    count = np.asarray(inputs)[..., None, None]
+    spread = prior.sigma_x**2 + count * prior.sigma_mu**2
+    pull = input_sum[..., None, :] - count * prior.mu
+    # Against the first centre, so that the inputs' own size cancels exactly.
+    offsets = prior.mu - prior.mu[0]
+    log_c = (offsets * (pull + count * offsets / 2) / spread).sum(axis=-1)
+    variance = (prior.sigma_mu * prior.sigma_x) ** 2 / spread[..., 0, 0]
+    return log_c, prior.mu + pull * (prior.sigma_mu**2 / spread), variance
+
+
+def normalised(log_weights: np.ndarray) -> np.ndarray:
+    weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def _from_sums(
+    prior: Prior,
+    gram: np.ndarray,
+    moment: np.ndarray,
+    input_sum: np.ndarray,
+    inputs: np.ndarray,
+    query: np.ndarray,
+    target: int,
+) -> dict[str, np.ndarray]:
+    log_c_mu, shifted_mu, mu_variance = reweight_and_shift(prior, input_sum, inputs)
+
+    # In the Gram matrix's eigenbasis, with the directions that no example has seen made exact.
+    eigenvalues, basis = np.linalg.eigh(gram)
+    seen = eigenvalues > prior.dim * np.finfo(float).eps * eigenvalues[..., -1:]
+    eigenvalues = (eigenvalues * seen)[..., None, :]
+    moment, centres = (moment[..., None, :] @ basis) * seen[..., None, :], prior.w @ basis
+    variance_w, variance_y = prior.sigma_w**2, prior.sigma_y**2
+    spread = variance_y + variance_w * eigenvalues
+    log_c_w = (centres * (moment - eigenvalues * centres / 2) / spread).sum(axis=-1)
+    shifted_w = ((variance_y * centres + variance_w * moment) / spread) @ basis.mT
+    factor = basis * np.sqrt(variance_w * variance_y / spread)
+
+    weights = normalised(np.log(prior.weights) + log_c_mu + log_c_w)
+    guesses = (shifted_w @ query[..., None])[..., 0]
+    prediction = (weights * guesses).sum(axis=-1)
+    between = (weights * (guesses - prediction[..., None]) ** 2).sum(axis=-1)
+    within = np.square(query[..., None, :] @ factor).sum(axis=(-2, -1))
+    return {
+        "prediction": prediction,
+        "predictive_variance": variance_y + within + between,
+        "posterior_weight": weights,
+        "psi_mu": log_c_mu[..., [target]] - log_c_mu,
+        "psi_w": log_c_w[..., [target]] - log_c_w,
+        "shifted_mu": shifted_mu,
+        "shifted_w": shifted_w,
+        "mu_covariance": np.zeros_like(gram) + mu_variance[..., None, None] * np.eye(prior.dim),
+        "w_covariance": factor @ factor.mT,
+    }

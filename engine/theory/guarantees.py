@@ -1,0 +1,115 @@
+"""Upper bounds that hold at every k for noiseless labels. docs/departures.md derives them.
+
+Every margin u > 0 and exponent s in [0, 1] gives a valid bound, so each is minimised on a grid.
+Arrays run over (k, u), and then over (component, s).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.config import RiskConfig
+from engine.theory.conditions import label_weights, require, require_one_task, squared_norms
+
+_MARGINS = np.arange(1, 25) / 2
+_EXPONENTS = np.concatenate([[0], np.geomspace(1e-3, 1, 31)])
+_MOST_COMPONENTS_ON_THE_FULL_GRID = 256
+_ENTRIES_AT_ONCE = 2**16
+
+
+class RiskBounds(NamedTuple):
+    learning: np.ndarray  # Against the w that made the labels.
+    retrieval: np.ndarray
+
+
+def risk_bounds(config: RiskConfig, labels_weigh: bool = True) -> RiskBounds:
+    """B1 and B2. Without `labels_weigh`, Psi_w must vanish."""
+    require_one_task(config.task)
+    thinning = 1 if config.prior.components <= _MOST_COMPONENTS_ON_THE_FULL_GRID else 5
+    margins, exponents = _MARGINS[::-thinning], _EXPONENTS[::-thinning]
+    step = max(1, _ENTRIES_AT_ONCE // (len(margins) * len(exponents) * config.prior.components))
+    parts = [
+        _bounds_at(config, config.k[start : start + step, None], margins, exponents, labels_weigh)
+        for start in range(0, len(config.k), step)
+    ]
+    return RiskBounds(*np.concatenate(parts, axis=1))
+
+
+def zero_shot_bound(config: RiskConfig) -> np.ndarray:
+    """The retrieval bound where labels of 0 cannot tell the components apart."""
+    w, target_w = config.prior.w, config.prior.w[config.target]
+    require(not label_weights(config.task).any(), "it needs labels of 0")
+    alike = (w == target_w).all(axis=1) | (w == -target_w).all(axis=1)
+    require(alike.all(), "it needs every centre's w to be the target's or its opposite")
+    return risk_bounds(config, labels_weigh=False).retrieval
+
+
+def _bounds_at(
+    config: RiskConfig, k: np.ndarray, u: np.ndarray, s: np.ndarray, labels_weigh: bool
+) -> np.ndarray:
+    prior, task, k = config.prior, config.task, k.astype(float)
+    tau, root_dim, mu_norm = task.tau_x, prior.dim**0.5, np.linalg.norm(task.mu)
+    errors = squared_norms(prior.w - label_weights(task))
+    gaps = squared_norms(prior.w - prior.w[config.target])
+    trace, top_eigenvalue = mu_norm**2 + prior.dim * tau**2, mu_norm**2 + tau**2
+
+    # The Gram matrix's eigenvalues lie in [low, high], except with probability `miss`.
+    low = (tau * np.maximum(0, np.sqrt(np.maximum(k - 1, 0)) - root_dim - u)) ** 2
+    high = (np.sqrt(k) * (mu_norm + tau) + tau * (root_dim + u)) ** 2
+    miss = 2 * np.exp(-(u**2) / 2)
+    most_kept, least_kept = 1 / (1 + prior.delta_w * low), 1 / (1 + prior.delta_w * high)
+
+    wrong = np.zeros_like(low)
+    step = _ENTRIES_AT_ONCE // (len(u) * len(s))
+    for start in range(0, prior.components, step):
+        rivals = slice(start, start + step)
+        kept = (least_kept * labels_weigh, most_kept * labels_weigh)
+        wrong += _weight_bounds(config, rivals, k, *kept, s) @ gaps[rivals]
+    worst = trace * gaps.max()
+    reweighting = np.sqrt(most_kept**2 * np.minimum(worst, wrong) + miss * worst)
+
+    def with_shift(share: np.ndarray) -> np.ndarray:
+        shift = top_eigenvalue * errors[config.target] * np.minimum(1, share**2 + miss)
+        return np.asarray((np.sqrt(shift) + reweighting) ** 2)
+
+    direct = trace * errors.max() * np.minimum(1, most_kept**2 + miss / 2)
+    learning = np.minimum(direct, with_shift(most_kept))
+    return np.array([learning, with_shift(prior.delta_w * high * least_kept)]).min(axis=2)
+
+
+def _weight_bounds(
+    config: RiskConfig,
+    rivals: slice,
+    k: np.ndarray,
+    least_kept: np.ndarray,
+    most_kept: np.ndarray,
+    s: np.ndarray,
+) -> np.ndarray:
+    """P_b: a Chernoff bound on E |x|^2 post_b. H has rank 2, so its algebra is 2 by 2."""
+    prior, task, a = config.prior, config.task, config.target
+    variance, w = task.tau_x**2, label_weights(task)
+    v_b, v_a, towards = prior.w[rivals] - w, prior.w[a] - w, prior.mu[rivals] - prior.mu[a]
+    bb, ab, aa = squared_norms(v_b)[:, None], (v_b @ v_a)[:, None], v_a @ v_a
+    distance, along = squared_norms(towards)[:, None], (towards @ task.mu)[:, None]
+    margin = distance + 2 * (towards @ (prior.mu[a] - task.mu))[:, None]
+    k = k[..., None, None]
+
+    # The inputs' evidence tilts their law, and moves its mean by `tilt` times `towards`.
+    tilt = variance * s / (prior.sigma_x**2 + (k + 1) * prior.sigma_mu**2)
+    from_inputs = (k + 1) * tilt * (tilt * distance - margin) / (2 * variance)
+    query = task.mu @ task.mu + tilt * (2 * along + tilt * distance) + prior.dim * variance
+    mean_b = (v_b @ task.mu)[:, None] + tilt * (v_b * towards).sum(axis=1, keepdims=True)
+    mean_a = v_a @ task.mu + tilt * (towards @ v_a)[:, None]
+
+    scale = variance * s / prior.sigma_y**2
+    up, down = least_kept[..., None, None] * scale, most_kept[..., None, None] * scale
+    excess = up * bb - down * aa - up * down * np.maximum(bb * aa - ab**2, 0)  # det K - 1
+    definite = excess > -1
+    excess = np.where(definite, excess, 0)
+    form = up * mean_b**2 * (1 - down * aa) - down * mean_a**2 * (1 + up * bb)
+    form += 2 * up * down * ab * mean_b * mean_a
+    from_labels = -k * (np.log1p(excess) + form / (variance * (1 + excess))) / 2
+
+    odds = s * np.log(prior.weights[rivals] / prior.weights[a])[:, None]
+    logs = np.where(definite, odds + from_inputs + from_labels + np.log(query), np.inf)
+    return np.asarray(np.exp(np.minimum(logs.min(axis=-1), 200)))

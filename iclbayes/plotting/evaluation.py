@@ -1,0 +1,37 @@
+"""The plot of predictors against Bayes."""
+
+from itertools import cycle
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iclbayes.plotting.risk import describe
+from iclbayes.plotting.style import COLOURS, as_text, count_axis, curve, legend, log_y, panels
+
+_LABELS = {
+    "learning_risk": "task-learning risk",
+    "retrieval_risk": "task-retrieval risk",
+    "bayes_gap": "mean squared gap to Bayes",
+}
+
+
+def draw(result: xr.Dataset) -> Figure:
+    figure, grid = panels(1, 3)
+    for axes, name in zip(grid.flat, _LABELS, strict=True):
+        draw_predictors(axes, result, name)
+    legend(figure, grid[0, 0])
+    figure.suptitle(describe(result))
+    return figure
+
+
+def draw_predictors(axes: Axes, result: xr.Dataset, name: str) -> None:
+    """One curve a predictor on a logarithmic axis, with Bayes in black."""
+    colours = cycle(colour for colour in COLOURS if colour != "#000000")
+    for predictor in result["predictor"].values:
+        style = {"color": "black", "ls": "--"} if predictor == "bayes" else {"color": next(colours)}
+        if predictor != "bayes" or name != "bayes_gap":
+            curve(axes, result.sel(predictor=predictor), name, label=as_text(predictor), **style)
+    count_axis(axes, result["k"])
+    log_y(axes, decades=6)
+    axes.set_ylabel(_LABELS[name])
