@@ -56,7 +56,7 @@ class RiskConfig:
         return {
             "prior": self._prior_settings("prior", self.prior),
             "task": task,
-            "k": k_text(self.k) if len(self.k) > 1 and _is_range(self.k) else self.k,
+            "k": k_setting(self.k),
             "prompts": self.prompts,
             "seed": self.seed,
             "diagnostics": self.diagnostics,
@@ -75,12 +75,8 @@ RiskConfigLike: TypeAlias = ConfigLike | RiskConfig
 PriorLike: TypeAlias = Prior | RiskConfigLike
 
 
-def _is_range(k: np.ndarray) -> bool:
-    return bool(k[-1] - k[0] == len(k) - 1)
-
-
-def k_text(k: np.ndarray) -> str:
-    return f"{k[0]}..{k[-1]}" if _is_range(k) else str(k.tolist())
+def k_setting(k: np.ndarray) -> str | list[int]:
+    return f"{k[0]}..{k[-1]}" if k[-1] - k[0] == len(k) - 1 > 0 else list(k.tolist())
 
 
 def flag_level(preset: str | None = None, delta: float | str | None = None, **keys: Any) -> Level:

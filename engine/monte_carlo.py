@@ -1,6 +1,7 @@
 """Splitting a run into seeded chunks, and handing each to the kernel."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from functools import cached_property
 
 import numpy as np
@@ -72,6 +73,8 @@ class Simulation:
             sums,
             stop,
         )
+        if stop[0]:
+            raise CancelledError
         origin, total, squares, largest = sums.transpose(2, 0, 1)
         scatter = np.maximum(squares - total * total / size, 0)
         return Moments(size, origin + total / size, scatter, largest.copy())

@@ -1,8 +1,11 @@
-"""A progress bar with the time remaining, on standard error when that is a terminal."""
+"""Notes on the work, and a bar with the time remaining when standard error is a terminal."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+LOG = logging.getLogger("iclbayes")
 
 
 @contextmanager

@@ -71,9 +71,8 @@ def risk(
     check_fits(simulation, cores)
     with progress_bar("prompts", resolved.prompts, progress) as advance:
         moments = simulation.run(cores, advance)
-    theory, reasons = theory_arrays(resolved) if resolved.bounds else ({}, {})
-    arrays = {**risk_arrays(resolved, moments), **theory}
-    return labelled(by_k(resolved, arrays, reasons), "risk", resolved.settings(), LONG_NAMES)
+    result = by_k(resolved, *result_arrays(resolved, moments))
+    return labelled(result, "risk", resolved.settings(), LONG_NAMES)
 
 
 def check_fits(simulation: Simulation, threads: int) -> None:
@@ -85,8 +84,10 @@ def check_fits(simulation: Simulation, threads: int) -> None:
     check_memory(simulation.bytes_needed(threads), f"{sizes} on {threads} threads")
 
 
-def risk_arrays(config: RiskConfig, moments: Moments) -> dict[str, np.ndarray]:
-    """A run's variables, by k or by (k, component)."""
+def result_arrays(
+    config: RiskConfig, moments: Moments
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """A run's variables, and the reasons why some hold NaN."""
     columns: dict[str, int | slice] = {name: BY_K.index(name) for name in RISKS}
     if config.diagnostics:
         size = config.prior.components
@@ -102,7 +103,8 @@ def risk_arrays(config: RiskConfig, moments: Moments) -> dict[str, np.ndarray]:
     for index, name in enumerate(RISKS):
         arrays[f"{name}_unreliable"] = flags[:, index]
     arrays["prompts"] = np.full(len(config.k), moments.size)
-    return arrays
+    theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
+    return arrays | theory, reasons
 
 
 def carried_by_few(losses: Moments) -> np.ndarray:

@@ -121,11 +121,15 @@ class Level:
 
 def read_level(document: Document) -> Level:
     """Check one source of settings. A `Prior` or a `Task` may stand for its section."""
+    if "sweep" in document.data:
+        raise document.error("sweep", "only 'iclbayes sweep' runs a grid; use that, or remove this")
     return checked_level(_flattened(validate(RiskSettings, document)), document)
 
 
 def checked_level(values: dict[str, Any], document: Document) -> Level:
     """Refuse two spellings of one setting, and split `delta` so that a half can be replaced."""
+    if any(key.startswith("task.prior.") for key in values):
+        values["task.prior"] = "own"  # Which those keys then change.
     for first, second in _RIVALS:
         if first in values and second in values:
             raise document.error(second, f"contradicts {first}; give only one of them")
@@ -153,8 +157,22 @@ def merged(levels: Iterable[Level]) -> Level:
     return Level(values, origins)
 
 
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as the sections of a config."""
+    tree: dict[str, Any] = {}
+    for key in sorted(values, key=lambda key: key != "task.prior"):
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            if not isinstance(branch.get(section), dict):
+                branch[section] = {}
+            branch = branch[section]
+        branch[name] = values[key]
+    return tree
+
+
 def _flattened(section: Section, prefix: str = "") -> dict[str, Any]:
-    values: dict[str, Any] = {"task.prior": True} if prefix == "task.prior." else {}
+    values: dict[str, Any] = {"task.prior": "own"} if prefix == "task.prior." else {}
     for name, value in section:
         if isinstance(value, Section):
             values.update(_flattened(value, f"{prefix}{name}."))

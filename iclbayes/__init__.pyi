@@ -23,6 +23,9 @@ from engine.samplers import sample_pretraining as sample_pretraining
 from engine.samplers import sample_prompts as sample_prompts
 from engine.scalar_demo import scalar_demo as scalar_demo
 from engine.summary import summarize as summarize
+from engine.sweeps.run import SweepPlan as SweepPlan
+from engine.sweeps.run import plan_sweep as plan_sweep
+from engine.sweeps.run import sweep as sweep
 from engine.theory.report import bounds as bounds
 from engine.version import __version__ as __version__
 from iclbayes.catalogue import preset_config as preset_config

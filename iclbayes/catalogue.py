@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from engine.config import DEFAULTS, k_text, load_config
+from engine.config import DEFAULTS, k_setting, load_config
 from engine.io.schema import checked, choice
 from engine.presets import PRESETS
 
@@ -52,7 +52,7 @@ def _risk_config(name: str) -> str:
         ("  label_bias: 0", "added to the examples' labels"),
         ("  query_shift: 0", "moves the query's mean: a number or a vector"),
         ("  # prior: own", "draw each prompt's task from the prior; remove tau_x and label_noise"),
-        (f"k: {k_text(config.k)}", "an inclusive range, or a list such as [0, 1, 16, 1e9]"),
+        (f"k: {k_setting(config.k)}", "an inclusive range, or a list such as [0, 1, 16, 1e9]"),
         (f"prompts: {DEFAULTS['prompts']:_}", ""),
         ("seed: 0", ""),
         ("diagnostics: false", "posterior weights, Psi and the centres' distances"),

@@ -14,6 +14,7 @@ import yaml
 
 from engine.errors import InputError, quoted
 from engine.io.text import PathLike, read_text
+from engine.progress import LOG
 
 ConfigLike: TypeAlias = PathLike | Mapping[str, Any] | None
 
@@ -70,6 +71,8 @@ def parse_document(text: str, source: str) -> Document:
         raise InputError(f"{source}: not valid YAML: {error.reason}") from None
     if data is not None and not isinstance(data, dict):
         raise InputError(f"{source}: expected lines of the form 'key: value', got {quoted(data)}")
+    if data is None:
+        LOG.warning("%s holds no settings, so the defaults apply.", source)
     return Document(data or {}, source, builder.lines)
 
 

@@ -22,11 +22,21 @@ class RiskBounds(NamedTuple):
     retrieval: np.ndarray
 
 
+def _grids(config: RiskConfig) -> tuple[np.ndarray, np.ndarray]:
+    thinning = 1 if config.prior.components <= _MOST_COMPONENTS_ON_THE_FULL_GRID else 5
+    return _MARGINS[::-thinning], _EXPONENTS[::-thinning]
+
+
+def operations_for_bounds(config: RiskConfig) -> float:
+    """Their rough cost, in the risk kernel's operations."""
+    margins, exponents = _grids(config)
+    return 2e7 + 400 * len(margins) * len(exponents) * len(config.k) * config.prior.components
+
+
 def risk_bounds(config: RiskConfig, labels_weigh: bool = True) -> RiskBounds:
     """B1 and B2. Without `labels_weigh`, Psi_w must vanish."""
     require_one_task(config.task)
-    thinning = 1 if config.prior.components <= _MOST_COMPONENTS_ON_THE_FULL_GRID else 5
-    margins, exponents = _MARGINS[::-thinning], _EXPONENTS[::-thinning]
+    margins, exponents = _grids(config)
     step = max(1, _ENTRIES_AT_ONCE // (len(margins) * len(exponents) * config.prior.components))
     parts = [
         _bounds_at(config, config.k[start : start + step, None], margins, exponents, labels_weigh)

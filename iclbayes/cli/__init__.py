@@ -1,6 +1,7 @@
 """The `iclbayes` command. Its modules import nothing heavy, so that `--help` is instant."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -10,7 +11,8 @@ import typer
 
 import iclbayes
 from engine.errors import InputError, RunError
-from iclbayes.cli import general, regression
+from engine.progress import LOG
+from iclbayes.cli import general, regression, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(regression.risk)
 app.command()(regression.predict)
+app.command()(sweeps.sweep)
 app.command()(general.plot)
 app.command()(general.presets)
 
@@ -50,6 +53,9 @@ def _leave_now(status: int, message: str) -> NoReturn:
 def main() -> None:
     """Run the command: status 2 for bad input, 1 for failed work, 130 for an interruption."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    LOG.addHandler(logging.StreamHandler())
+    LOG.setLevel(logging.INFO)
+    LOG.propagate = False
     # Collecting while the libraries load, and again at exit, is a quarter of a short run.
     gc.set_threshold(100_000)
     try:

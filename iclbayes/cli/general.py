@@ -9,10 +9,18 @@ from iclbayes.cli.shared import argument, check_outputs, note, option
 def plot(
     result: Annotated[str, argument("RESULT.nc", "A result file.")],
     output: Annotated[str, option("OUT.png", "The picture: PNG, PDF or SVG.", "-o", "--output")],
+    select: Annotated[
+        list[str] | None, option("DIM=VALUE", "Draw only this slice. May be repeated.")
+    ] = None,
+    style: Annotated[str | None, option("NAME", "Sweeps: curves, facets or heatmap.")] = None,
+    variable: Annotated[str | None, option("NAME", "Sweeps: what to draw, such as best_k.")] = None,
 ) -> None:
     """Draw a saved result."""
     check_outputs(None, output, result)
-    iclbayes.plot(result, output)
+    slices = {
+        dim.strip(): value for dim, _, value in (text.partition("=") for text in select or [])
+    }
+    iclbayes.plot(result, output, select=slices, style=style, variable=variable)
     note(f"wrote {output}")
 
 

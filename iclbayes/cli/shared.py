@@ -26,6 +26,10 @@ def argument(metavar: str, text: str) -> Any:
 
 OptionalConfig = Annotated[str | None, argument("[CONFIG]", "A YAML or JSON config.")]
 Preset = Annotated[str | None, option("NAME", "See 'iclbayes presets'.")]
+ExampleCounts = Annotated[
+    str | None, option("SPEC", "Example counts: 0..127 or 0,1,16,1e9.", "--k")
+]
+Prompts = Annotated[str | None, option("N", "Prompts to average.")]
 Seed = Annotated[str | None, option("N", "Seed of the random draws.")]
 Threads = Annotated[str | None, option("N", "Threads to use. Default: every core.")]
 Diagnostics = Annotated[bool, switch("--diagnostics", "Add posterior weights, Psi and distances.")]

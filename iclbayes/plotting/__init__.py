@@ -1,11 +1,16 @@
 """Pictures of results. Nothing here touches pyplot or the user's matplotlib settings."""
 
 import importlib
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from engine.errors import InputError, quoted
+import numpy as np
+import xarray as xr
+
+from engine.errors import InputError, quoted, unknown
 from engine.io.results import ResultLike, load_result
-from engine.io.text import PathLike
+from engine.io.schema import checked
+from engine.io.text import PathLike, parse_number
 from iclbayes.plotting.style import paper_style, save_figure
 
 if TYPE_CHECKING:
@@ -15,26 +20,56 @@ if TYPE_CHECKING:
 _DRAWN_BY = {
     "risk": "risk",
     "bounds": "bounds",
+    "sweep": "sweep",
     "evaluation": "evaluation",
     "scalar-demo": "scalar_demo",
 }
 
 
-def plot(result: ResultLike, path: PathLike | None = None) -> "Figure":
+def plot(
+    result: ResultLike,
+    path: PathLike | None = None,
+    *,
+    select: Mapping[str, Any] | None = None,
+    style: str | None = None,
+    variable: str | None = None,
+) -> "Figure":
     """Draw a result, or a result file, and save the picture if `path` is given.
 
-    Bands are 95% intervals. The format follows the path's ending: PNG, PDF or SVG.
+    Bands are 95% intervals. The format follows the path's ending: PNG, PDF or SVG. `select`
+    keeps one value of some dimensions. For a sweep, `style` is curves, facets or heatmap, and
+    `variable` is what to draw, such as `best_k`.
     """
     dataset = load_result(result)
     source = "the dataset" if dataset is result else result
     kind = str(dataset.attrs["kind"])
     if kind not in _DRAWN_BY:
         raise InputError(f"{source}: there is no plot for a result of kind {quoted(kind)}")
+    options = {key: value for key, value in (("style", style), ("variable", variable)) if value}
+    if options and kind != "sweep":
+        raise InputError(f"{next(iter(options))}: applies to sweeps, and {source} is not one")
+    for dim, value in (select or {}).items():
+        dataset = dataset.isel({dim: [_position(dataset, dim, value)]})
     with paper_style():
         try:
-            figure: Figure = importlib.import_module(f"{__name__}.{_DRAWN_BY[kind]}").draw(dataset)
+            figure: Figure = importlib.import_module(f"{__name__}.{_DRAWN_BY[kind]}").draw(
+                dataset, **options
+            )
         except KeyError as missing:
             raise InputError(f"{source}: not a whole {kind} result: {missing.args[0]}") from None
         if path is not None:
             save_figure(figure, path)
     return figure
+
+
+def _position(result: xr.Dataset, dim: str, wanted: Any) -> int:
+    if dim not in result.dims:
+        raise InputError("select: " + unknown("dimension", dim, map(str, result.dims)))
+    values = result[dim].values
+    if values.dtype.kind in "fiu":
+        matches = np.isclose(values, checked(f"select: {dim}", parse_number, wanted), 1e-5, 0)
+    else:
+        matches = values == str(wanted).strip()
+    if not matches.any():
+        raise InputError(f"select: {dim} has no {quoted(wanted)}; it has {quoted(values.tolist())}")
+    return int(matches.argmax())

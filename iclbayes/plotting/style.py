@@ -122,12 +122,8 @@ def log_y(axes: "Axes", decades: float = 40) -> None:
 
 def short_number(value: float) -> str:
     """1/16 for 0.0625, and otherwise three digits."""
-    if (
-        1e-4 < value < 1
-        and abs(1 / value - round(1 / value)) < 1e-9
-        and f"{value:.1g}" != f"{value:g}"
-    ):
-        return f"1/{round(1 / value)}"
+    if 1e-4 < value < 1 and abs(1 / value - (parts := round(1 / value))) < 1e-8 and parts % 5:
+        return f"1/{parts}"
     return f"{value:.3g}"
 
 

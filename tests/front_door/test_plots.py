@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from iclbayes import InputError, bounds, evaluate, plot, risk
+from iclbayes import InputError, bounds, evaluate, plot, risk, sweep
 
 
 def test_the_plot_shows_the_risks_and_their_bands():
@@ -46,3 +46,24 @@ def test_users_names_stay_text(tmp_path):
 @pytest.mark.parametrize(("task", "lines"), [({}, 3), ({"label_noise": 1}, 0)])
 def test_only_the_bounds_that_apply_are_drawn(task, lines):
     assert len(plot(bounds({"task": task})).axes[0].lines) == lines
+
+
+@pytest.fixture(scope="module")
+def swept():
+    grid = {"prior.delta": [1, 0.1], "task.labels": ["clean", "zero"], "seed": "0..2"}
+    return sweep({"sweep": grid}, k="0..9", prompts=200, diagnostics=True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("style", [None, "curves", "facets", "heatmap"])
+@pytest.mark.parametrize("variable", [None, "best_k", "psi_w"])
+def test_a_sweep_draws_in_every_style(swept, style, variable):
+    axes = plot(swept, style=style, variable=variable, select={"seed": 1}).axes[0]
+    assert axes.lines or axes.images
+
+
+def test_a_heat_map_shows_the_best_k(swept):
+    cells = plot(swept, select={"seed": "2"}, style="heatmap").axes[0].images[0].get_array()
+    np.testing.assert_array_equal(cells.T, swept.retrieval_risk.sel(seed=2).idxmin("k"))
+    with pytest.raises(InputError, match="seed has no"):
+        plot(swept, select={"seed": 7})

@@ -1,0 +1,89 @@
+"""One dataset from the pieces of every point."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from engine.config import DEFAULT_PRESET, k_setting
+from engine.io.results import labelled
+from engine.moments import Moments, combine
+from engine.risk import LONG_NAMES, result_arrays
+from engine.settings import nested
+from engine.sweeps.points import Points
+from engine.sweeps.shards import Piece, Shards
+from engine.variables import dimensions
+
+
+def assemble(points: Points, shards: Shards) -> xr.Dataset:
+    """Points with fewer components, or other k, are padded with NaN."""
+    grid, sizes = points.grid, {"k": len(points.k), "component": points.components}
+    tables: dict[str, np.ndarray] = {}
+    reasons: dict[str, set[str]] = defaultdict(set)
+    cpus: Counter[str] = Counter()
+    for point in range(len(grid)):
+        piece = _whole_point(points, point, shards)
+        rows = points.k.searchsorted(points.config(point).k) if points.k_varies else slice(None)
+        for name, array in piece.arrays.items():
+            dims = dimensions(name, array.ndim)
+            if name not in tables:
+                padding = np.nan if array.dtype.kind == "f" else 0
+                shape = len(grid), *(sizes[dim] for dim in dims)
+                tables[name] = np.full(shape, padding, array.dtype)
+            place = (rows if dim == "k" else slice(array.shape[-1]) for dim in dims)
+            tables[name][(point, *place)] = array
+        for name, reason in piece.reasons.items():
+            reasons[name].add(reason)
+        cpus[piece.cpu] += 1
+
+    coordinates, long_names = _coordinates(points)
+    result = xr.Dataset(coords={**coordinates, "k": points.k})
+    for name, table in tables.items():
+        if name not in coordinates:  # A swept `prompts` is its own record.
+            dims = grid.dims + dimensions(name, table.ndim - 1)
+            note = {"reason": "; or ".join(sorted(reasons[name]))} if name in reasons else {}
+            result[name] = dims, table.reshape(grid.shape + table.shape[1:]), note
+    if "component" in result.dims:
+        result.coords["component"] = np.arange(points.components)
+    result.attrs["cpus"] = json.dumps(cpus, sort_keys=True)
+    return labelled(result, "sweep", _settings(points), {**LONG_NAMES, **long_names})
+
+
+def _whole_point(points: Points, point: int, shards: Shards) -> Piece:
+    units = points.units_of(point)
+    if units[0].chunks is None:
+        return shards.read(units[0].key)
+    cpus = set()
+
+    def part(key: bytes) -> Moments:
+        piece = shards.read(key)
+        cpus.add(piece.cpu)
+        return Moments(int(piece.arrays.pop("size")), **piece.arrays)
+
+    moments = combine(part(unit.key) for unit in units)
+    return Piece(*result_arrays(points.config(point), moments), " and ".join(sorted(cpus)))
+
+
+def _coordinates(points: Points) -> tuple[dict[str, Any], dict[str, str]]:
+    grid, coordinates, long_names = points.grid, {}, {}
+    for axis, dim in zip(grid.axes, grid.dims, strict=True):
+        if axis.group:
+            coordinates[dim] = dim, np.arange(len(axis))
+            long_names[dim] = "position among " + ", ".join(axis.values)
+        for key, values in axis.values.items():
+            is_huge = key.endswith("seed") and max(values) >= 2**63
+            coordinates[grid.names[key]] = dim, np.array(values, np.uint64 if is_huge else None)
+            long_names[grid.names[key]] = key
+    return coordinates, long_names
+
+
+def _settings(points: Points) -> dict[str, Any]:
+    """The config that reruns the sweep, with the defaults that all points share written out."""
+    given, first = points.grid.base.values, points.first
+    shared = {k: v for k, v in first.settings().items() if k not in ("prior", "task", "k")}
+    if "prior.mu" not in given:
+        shared["prior.preset"] = DEFAULT_PRESET
+    values = {**shared, **given} | ({} if points.k_varies else {"k": k_setting(points.k)})
+    return {**nested(values), "sweep": points.grid.section()}

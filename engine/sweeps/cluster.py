@@ -1,0 +1,108 @@
+"""Running jobs on Dask, which does all the scheduling and retrying."""
+
+import logging
+import pickle
+import time
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any
+
+from engine import version
+from engine.errors import InputError, RunError, quoted
+from engine.progress import LOG
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_BETWEEN_COUNTS = 2
+_JOBS_IN_FLIGHT_A_THREAD = 4
+_RETRIES = 2
+
+
+def identity() -> str:
+    return f"iclbayes {version.__version__} (kernel {version.KERNEL_VERSION})"
+
+
+def _mismatch(worker: str, found: str, expected: str) -> InputError:
+    return InputError(f"{worker} has {found}; install {expected} there, as on this machine")
+
+
+def run_on_worker(expected: str, job: bytes) -> tuple[bytes, float]:
+    """The job travels as bytes, so that a worker that joins late is checked before it is read."""
+    if identity() != expected:
+        raise _mismatch("a Dask worker", identity(), expected)
+    from engine.resources import stop_flag
+    from engine.sweeps.jobs import run_job
+
+    return run_job(pickle.loads(job), stop_flag())
+
+
+@contextmanager
+def connected(workers: int | None, scheduler: Any, threads: int) -> Iterator[Any]:
+    """A client of a new local cluster or of an address. A user's own client is left open."""
+    from distributed import Client, LocalCluster
+
+    with ExitStack() as stack:
+        if isinstance(scheduler, Client):
+            client = scheduler
+        elif workers:
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=max(1, threads // workers),
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.CRITICAL,
+            )
+            client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            LOG.info("Dask's dashboard is at %s", cluster.dashboard_link)
+        elif not isinstance(scheduler, str) or not scheduler.strip():
+            raise InputError(f"scheduler: expected an address or a Client, got {quoted(scheduler)}")
+        else:
+            try:
+                client = Client(scheduler, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+            except (OSError, ValueError, OverflowError) as error:
+                hint = "expected a running one's address, such as tcp://127.0.0.1:8786"
+                raise InputError(f"scheduler: cannot reach {scheduler}: {error}; {hint}") from None
+            stack.enter_context(client)
+        _check_workers(client)
+        yield client
+
+
+def _check_workers(client: Any) -> None:
+    answers = client.run(identity, on_error="return")
+    for address, answer in answers.items():
+        if answer != identity():
+            found = answer if isinstance(answer, str) else f"no usable iclbayes ({answer})"
+            raise _mismatch(f"the Dask worker {address}", found, identity())
+    if not answers:
+        LOG.info("The scheduler has no workers yet; waiting for them.")
+
+
+def thread_total(client: Any) -> int:
+    return max(1, int(sum(client.nthreads().values())))
+
+
+def run_on_cluster(client: Any, jobs: Iterable[Any]) -> Generator[tuple[bytes, float], None, None]:
+    """Yield the jobs' outputs as they finish, with only a few jobs in flight for each thread."""
+    from distributed import as_completed
+
+    waiting, running = iter(jobs), as_completed(loop=client.loop)
+    room, counted = 0, -float("inf")
+    try:
+        while True:
+            if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:  # Clusters grow and shrink.
+                room, counted = _JOBS_IN_FLIGHT_A_THREAD * thread_total(client), time.monotonic()
+            for job in islice(waiting, max(0, room - running.count())):
+                arguments = identity(), pickle.dumps(job)
+                running.add(client.submit(run_on_worker, *arguments, pure=False, retries=_RETRIES))
+            if running.is_empty():
+                return
+            yield next(running).result()
+    except InputError:
+        raise
+    except Exception as error:  # Dask reports a lost scheduler, or a failed task, in many types.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        advice = "the work saved so far is kept, and the same command resumes"
+        raise RunError(f"the Dask cluster failed ({cause}); {advice}") from error
+    finally:
+        running.clear()

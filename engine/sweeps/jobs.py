@@ -1,0 +1,57 @@
+"""Batches of units, and the one function that runs a batch in every mode."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+from engine.config import resolve
+from engine.moments import combine
+from engine.monte_carlo import Simulation
+from engine.risk import result_arrays
+from engine.settings import Level
+from engine.sweeps.points import OPERATIONS_A_SECOND, Points, Unit
+from engine.sweeps.shards import Piece, encode
+
+_JOBS_FOR_EACH_THREAD = 64
+_SECONDS_IN_A_JOB = 0.05, 2.0  # Long against scheduling; short against a loss or a stop.
+
+
+class Job(NamedTuple):
+    units: list[tuple[Unit, Mapping[str, Any]]]  # Each with its point's settings.
+    operations: float
+
+
+def jobs(points: Points, units: Iterable[Unit], operations_a_thread: float) -> Iterator[Job]:
+    seconds = operations_a_thread / OPERATIONS_A_SECOND / _JOBS_FOR_EACH_THREAD
+    full = np.clip(seconds, *_SECONDS_IN_A_JOB) * OPERATIONS_A_SECOND
+    batch, operations = [], 0.0
+    for unit in units:
+        batch.append((unit, points.grid.level(unit.point).values))
+        operations += unit.operations
+        if operations >= full:
+            yield Job(batch, operations)
+            batch, operations = [], 0.0
+    if batch:
+        yield Job(batch, operations)
+
+
+def cpu_kind() -> str:
+    return str(numba.config.CPU_NAME or binding.get_host_cpu_name())
+
+
+def run_job(job: Job, stop: np.ndarray) -> tuple[bytes, float]:
+    """The job's pieces, encoded, and its operations. It uses one thread and no disk."""
+    pieces, cpu = [], cpu_kind()
+    for unit, settings in job.units:
+        simulation = Simulation(resolve(Level(settings, {})))
+        chunks = unit.chunks or range(simulation.chunks)
+        moments = combine(simulation.chunk(index, stop) for index in chunks)
+        if unit.chunks:
+            piece = Piece({k: np.asarray(v) for k, v in moments._asdict().items()}, {}, cpu)
+        else:
+            piece = Piece(*result_arrays(simulation.config, moments), cpu)
+        pieces.append(encode(unit.key, piece))
+    return b"".join(pieces), job.operations

@@ -1,0 +1,122 @@
+"""Every point of a grid: checked, named by a digest, and cut into units of work."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine import version
+from engine.config import RiskConfig, resolve
+from engine.errors import InputError
+from engine.model import as_settings
+from engine.monte_carlo import Simulation
+from engine.resources import check_memory
+from engine.risk import check_fits
+from engine.sweeps.grid import Grid
+from engine.theory.guarantees import operations_for_bounds
+
+KEY_BYTES = 16
+OPERATIONS_A_SECOND = 1.5e10  # Near enough to size batches; estimates for users are timed.
+_OVERHEAD_OF_A_POINT = 6e-4 * OPERATIONS_A_SECOND
+_FEWEST_CHUNKS_IN_A_PART = 16
+_MOST_PARTS = 4096
+
+
+class Unit(NamedTuple):
+    """A whole point, or the run of its chunks that makes one part of a huge point."""
+
+    key: bytes
+    point: int
+    chunks: range | None
+    operations: float
+
+
+@dataclass(frozen=True)
+class Points:
+    grid: Grid
+    keys: np.ndarray  # (points, KEY_BYTES)
+    chunks: np.ndarray  # 1 where a point cannot be split.
+    operations: np.ndarray
+    k: np.ndarray  # Every k that any point has.
+    k_varies: bool
+    components: int  # The most that any point has.
+    first: RiskConfig
+
+    def config(self, point: int) -> RiskConfig:
+        return resolve(self.grid.level(point))
+
+    def units_of(self, point: int) -> list[Unit]:
+        key, chunks = self.keys[point].tobytes(), int(self.chunks[point])
+        if chunks <= 2 * _FEWEST_CHUNKS_IN_A_PART:
+            return [Unit(key, point, None, self.operations[point])]
+        # Aligned runs of a power of two merge to the same bits as an unsplit run.
+        size = max(_FEWEST_CHUNKS_IN_A_PART, 1 << (chunks // _MOST_PARTS).bit_length())
+        runs = (range(start, min(start + size, chunks)) for start in range(0, chunks, size))
+        share = self.operations[point] / chunks
+        return [Unit(_digest(key, run), point, run, share * len(run)) for run in runs]
+
+    def missing(self, is_saved: Callable[[bytes], bool]) -> Iterator[Unit]:
+        for point in range(len(self.keys)):
+            yield from (unit for unit in self.units_of(point) if not is_saved(unit.key))
+
+    @property
+    def result_bytes(self) -> int:
+        """About the size of the result, in memory and on disk."""
+        by_k = 42 + self.first.diagnostics * (32 + 80 * self.components) + self.first.bounds * 56
+        fixed = self.first.bounds * (40 + 8 * self.components)
+        return len(self.keys) * (len(self.k) * by_k + fixed)
+
+
+def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> Points:
+    """Resolve every point, and raise the first problem with the values that cause it."""
+    keys = np.empty((len(grid), KEY_BYTES), np.uint8)
+    chunks, operations = np.empty(len(grid), np.int64), np.empty(len(grid))
+    ks: dict[bytes, np.ndarray] = {}
+    components = 0
+    for point in range(len(grid)):
+        level = grid.level(point)
+        try:
+            config = resolve(level)
+            simulation = Simulation(config)
+            check_fits(simulation, threads)
+        except InputError as error:
+            values = ", ".join(f"{key} = {value}" for key, value in grid.point(point).items())
+            raise InputError(f"{error} (at the sweep's point {values})") from None
+        keys[point] = np.frombuffer(_digest(version.KERNEL_VERSION, _identity(config)), np.uint8)
+        chunks[point] = simulation.chunks
+        operations[point] = simulation.operations_per_prompt * config.prompts
+        operations[point] += _OVERHEAD_OF_A_POINT + config.bounds * operations_for_bounds(config)
+        ks[config.k.tobytes()], components = config.k, max(components, config.prior.components)
+        if point == 0 or point == len(grid) - 1:  # The first gives a quick refusal.
+            k = np.unique(np.concatenate(list(ks.values())))
+            first = resolve(grid.level(0))
+            points = Points(grid, keys, chunks, operations, k, len(ks) > 1, components, first)
+            check_memory(2 * points.result_bytes, f"the result of {len(grid):,} points")
+        advance(1)
+    return points
+
+
+def _identity(config: RiskConfig) -> dict[str, Any]:
+    """All that a point's values depend on, however it was spelled."""
+    sizes = {name: value for name, value in vars(config).items() if name != "recipes"}
+    return {**sizes, "prior": as_settings(config.prior), "task": as_settings(config.task)}
+
+
+def _digest(*parts: object) -> bytes:
+    hasher = hashlib.blake2b(digest_size=KEY_BYTES)
+
+    def feed(value: object) -> None:
+        if isinstance(value, dict):
+            for name, inner in value.items():
+                hasher.update(f"{name}:".encode())
+                feed(inner)
+        elif isinstance(value, np.ndarray):
+            hasher.update(f"{value.shape}".encode() + value.tobytes())
+        else:
+            hasher.update(f"{value!r};".encode())
+
+    for part in parts:
+        feed(part)
+    return hasher.digest()

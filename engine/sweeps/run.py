@@ -1,0 +1,152 @@
+"""Running a sweep, or saying what running it would take."""
+
+import json
+import os
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from engine.errors import InputError
+from engine.io.documents import ConfigLike
+from engine.io.files import check_writable
+from engine.io.results import save_result
+from engine.io.schema import checked, integer
+from engine.io.text import PathLike
+from engine.monte_carlo import Simulation
+from engine.progress import LOG, progress_bar
+from engine.resources import MAX_THREADS, ordered_map, stop_flag, thread_count
+from engine.risk import result_arrays
+from engine.sweeps import cluster
+from engine.sweeps.assemble import assemble
+from engine.sweeps.grid import load_grid
+from engine.sweeps.jobs import jobs, run_job
+from engine.sweeps.points import Points, check_points
+from engine.sweeps.shards import Shards, open_shards
+
+_POINTS_TIMED = 7
+
+
+def sweep(
+    config: ConfigLike,
+    output: PathLike | None = None,
+    *,
+    workers: int | str | None = None,
+    scheduler: Any = None,
+    threads: int | str | None = None,
+    progress: bool = True,
+    **flags: Any,
+) -> xr.Dataset:
+    """Run `risk` at every point of the config's `sweep` section, into one dataset.
+
+    With an `output`, finished work is kept in the folder `output.shards`, and a later call
+    reuses it. The points run on `threads` here, on a new local Dask cluster of `workers`
+    processes, or on a `scheduler` given as an address or a Client. `flags` are as in `risk`.
+
+    >>> result = sweep({"sweep": {"prior.delta": ["1/16", 1]}}, k="0..7", prompts=1000)
+    >>> dict(result.learning_risk.sizes)
+    {'delta': 2, 'k': 8}
+    """
+    if workers is not None and scheduler is not None:
+        raise InputError("workers: contradicts scheduler; give only one of them")
+    processes = None if workers is None else checked("workers", integer(1, MAX_THREADS), workers)
+    cores, grid = thread_count(threads), load_grid(config, **flags)
+    if output is not None:
+        check_writable(output, apart_from=(config,))
+    with progress_bar("checking", len(grid), progress) as advance:
+        points = check_points(grid, cores, advance)
+    with ExitStack() as stack:
+        folder = _folder(output) if output else stack.enter_context(tempfile.TemporaryDirectory())
+        shards = stack.enter_context(open_shards(Path(folder)))
+        _compute(points, shards, processes, scheduler, cores, progress)
+        result = assemble(points, shards)
+        if len(cpus := json.loads(result.attrs["cpus"])) > 1:
+            LOG.info("The points come from several kinds of CPU: %s", ", ".join(cpus))
+        if output is not None:
+            save_result(result, output)
+    return result
+
+
+def _folder(output: PathLike) -> Path:
+    return Path(os.path.realpath(output) + ".shards")
+
+
+def _compute(
+    points: Points, shards: Shards, workers: int | None, scheduler: Any, cores: int, progress: bool
+) -> None:
+    remaining = sum(unit.operations for unit in points.missing(shards.__contains__))
+    if remaining < (1 - 1e-9) * (total := points.operations.sum()):
+        LOG.info("%.0f%% of the work is already saved.", 100 * (1 - remaining / total))
+    if not remaining:
+        return
+    with ExitStack() as stack:
+        missing = points.missing(shards.__contains__)
+        if workers is None and scheduler is None:
+            batches = jobs(points, missing, remaining / cores)
+            outputs = stack.enter_context(ordered_map(run_job, batches, cores))
+        else:
+            client = stack.enter_context(cluster.connected(workers, scheduler, cores))
+            batches = jobs(points, missing, remaining / cluster.thread_total(client))
+            outputs = stack.enter_context(closing(cluster.run_on_cluster(client, batches)))
+        advance = stack.enter_context(progress_bar("sweeping", remaining, progress))
+        for pieces, operations in outputs:
+            shards.append(pieces)
+            advance(operations)
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    """What a sweep would do. `seconds` is for the points not yet saved, on `threads` like these."""
+
+    axes: dict[str, dict[str, list[Any]]]  # By dimension: its keys and their values.
+    points: int
+    saved_points: int
+    output_bytes: int
+    seconds: float
+    threads: int
+
+
+def plan_sweep(
+    config: ConfigLike,
+    output: PathLike | None = None,
+    *,
+    threads: int | str | None = None,
+    **flags: Any,
+) -> SweepPlan:
+    """Check every point and time a sample of the work, without writing anything."""
+    cores, grid, start = thread_count(threads), load_grid(config, **flags), time.perf_counter()
+    if output is not None:
+        check_writable(output, apart_from=(config,))
+    points = check_points(grid, cores, lambda _: None)
+    checking = time.perf_counter() - start
+    saved = Shards(_folder(output)) if output else set[bytes]()
+    left = np.zeros(len(grid))
+    for unit in points.missing(saved.__contains__):
+        left[unit.point] += unit.operations
+    seconds = checking
+    if left.any():
+        # Points are sampled by their share of the work.
+        shares = (np.arange(_POINTS_TIMED) + 0.5) / _POINTS_TIMED
+        sample = np.searchsorted(left.cumsum(), shares * left.sum())
+        rates = [_seconds_for(points, point) / points.operations[point] for point in sample]
+        seconds += left.sum() * float(np.mean(rates)) / cores + 2 * checking * (left > 0).mean()
+    axes = {dim: dict(axis.values) for dim, axis in zip(grid.dims, grid.axes, strict=True)}
+    return SweepPlan(axes, len(grid), int((left == 0).sum()), points.result_bytes, seconds, cores)
+
+
+def _seconds_for(points: Points, point: int) -> float:
+    config = points.config(point)
+    simulation = Simulation(config)
+    Simulation(replace(config, k=np.zeros(1, np.int64), prompts=2)).chunk(
+        0, stop_flag()
+    )  # Compile.
+    start = time.perf_counter()
+    moments = simulation.chunk(0, stop_flag())
+    sampled = time.perf_counter()
+    result_arrays(config, moments)
+    return (sampled - start) * config.prompts / moments.size + time.perf_counter() - sampled

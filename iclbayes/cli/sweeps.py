@@ -1,0 +1,66 @@
+"""The `sweep` command."""
+
+import itertools
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any
+
+import iclbayes
+from engine.errors import InputError
+from iclbayes.cli import shared
+from iclbayes.cli.shared import argument, option, switch
+
+if TYPE_CHECKING:
+    from iclbayes import SweepPlan
+
+_MOST_POINTS_LISTED = 200
+
+
+def sweep(
+    config: Annotated[str, argument("CONFIG", "A risk config with a 'sweep' section.")],
+    output: shared.OptionalOutput = None,
+    workers: Annotated[str | None, option("N", "Start a local Dask cluster of N workers.")] = None,
+    scheduler: Annotated[str | None, option("ADDRESS", "Use a running Dask cluster.")] = None,
+    dry_run: Annotated[
+        bool, switch("--dry-run", "Print the points, the size and the time.")
+    ] = False,
+    k: shared.ExampleCounts = None,
+    prompts: shared.Prompts = None,
+    seed: shared.Seed = None,
+    threads: shared.Threads = None,
+    diagnostics: shared.Diagnostics = False,
+    bounds: shared.Bounds = False,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Run a grid of risk configs into one result. The same command resumes."""
+    shared.check_outputs(output, plot, config)
+    options: dict[str, Any] = {"k": k, "prompts": prompts, "seed": seed, "threads": threads}
+    options.update(diagnostics=diagnostics or None, bounds=bounds or None)
+    if dry_run:
+        _print_plan(iclbayes.plan_sweep(config, output, **options))
+        return
+    if output is None:
+        raise InputError("sweep: expected -o OUT.nc, or --dry-run")
+    result = iclbayes.sweep(config, output, workers=workers, scheduler=scheduler, **options)
+    print(" x ".join(f"{size:,} {dim}" for dim, size in result.learning_risk.sizes.items()))
+    shared.note(f"wrote {output}")
+    shared.write_outputs(result, None, plot)
+
+
+def _print_plan(plan: "SweepPlan") -> None:
+    keys = [key for axis in plan.axes.values() for key in axis]
+    points = itertools.product(*(zip(*axis.values(), strict=True) for axis in plan.axes.values()))
+    rows = (
+        [
+            f"{value:g}" if isinstance(value, float) else str(value)
+            for part in point
+            for value in part
+        ]
+        for point in itertools.islice(points, _MOST_POINTS_LISTED)
+    )
+    shared.print_table(keys, rows)
+    if plan.points > _MOST_POINTS_LISTED:
+        print(f"... and {plan.points - _MOST_POINTS_LISTED:,} more")
+    print(f"\npoints  {plan.points:,}, of which {plan.saved_points:,} are saved")
+    print(f"output  about {plan.output_bytes / 1e6:,.2f} MB")
+    duration = timedelta(seconds=max(1, round(min(plan.seconds, 1e13))))
+    print(f"time    about {duration} on {plan.threads} threads here")

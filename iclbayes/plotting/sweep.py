@@ -1,0 +1,176 @@
+"""The plots of a sweep: curves, facets or a heat map."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+
+from engine.errors import InputError, unknown
+from engine.io.schema import checked, choice
+from engine.summary import summarize
+from iclbayes.plotting.style import COLOURS, count_axis, curve, log_y, panels, short_number
+
+_MOST_CURVES, _MOST_FACETS, _MOST_TICKS = 8, 6, 6
+_MOST_NUMBERED_CELLS = 81
+_SYMBOLS = {"delta": r"$\delta$", "delta_mu": r"$\delta_\mu$", "delta_w": r"$\delta_w$", "k": "$k$"}
+
+
+def draw(result: xr.Dataset, style: str | None = None, variable: str | None = None) -> Figure:
+    """`variable` may be any of the result's, or of its summary's, such as `best_k`."""
+    swept = [dim for dim in result["learning_risk"].dims if dim != "k" and result.sizes[dim] > 1]
+    if result.sizes.get("k", 1) > 1:
+        result = result.assign(summarize(result))
+    if variable is not None:
+        if variable not in result.data_vars:
+            raise InputError(unknown("variable", variable, map(str, result.data_vars)))
+        swept += ["component"] * ("component" in result[variable].dims)
+    if style is None:
+        few = len(swept) == 2 and all(result.sizes[dim] <= _MOST_FACETS for dim in swept)
+        is_number = variable is not None and "k" not in result[variable].dims
+        style = "curves" if len(swept) < 2 else "facets" if few and not is_number else "heatmap"
+    style = checked("style", choice("style", ("curves", "facets", "heatmap")), style)
+    result = result.squeeze()
+    if style == "heatmap":
+        default = "best_k" if "best_k" in result and len(swept) > 1 else "retrieval_risk"
+        return _heat_maps(result, variable or default, swept)
+    names = [variable] if variable else ["learning_risk", "retrieval_risk"]
+    return _curves(result, names, swept, style == "facets")
+
+
+def _keys(result: xr.Dataset, dim: Hashable) -> list[Hashable]:
+    """The coordinates that describe a dimension: a group's keys, or else its own."""
+    along = [name for name, values in result.coords.items() if values.dims == (dim,)]
+    return [name for name in along if name != dim] or [dim]
+
+
+def _name(result: xr.Dataset, dim: Hashable) -> str:
+    return ", ".join(_SYMBOLS.get(str(key), str(key)) for key in _keys(result, dim))
+
+
+def _text(value: Any) -> str:
+    return short_number(value) if isinstance(value, float) else str(value)
+
+
+def _value(result: xr.Dataset, dim: Hashable, index: int) -> str:
+    return ", ".join(_text(result[key][index].item()) for key in _keys(result, dim))
+
+
+def _spread(size: int, most: int) -> list[int]:
+    return list(range(0, size, -(-size // most)))
+
+
+def _fixed(result: xr.Dataset, names: list[str], kept: list[Hashable]) -> tuple[xr.Dataset, str]:
+    """Take the dimensions that a picture has no room for at one value, and say which."""
+    others = {dim: -1 if dim == "k" else 0 for dim in result[names[0]].dims if dim not in kept}
+    result = result.isel(others)
+    scalars = {str(name): c.item() for name, c in result[names[0]].coords.items() if not c.dims}
+    return result, ", ".join(f"{_SYMBOLS.get(k, k)} = {_text(v)}" for k, v in scalars.items())
+
+
+def _ticks(result: xr.Dataset, dim: Hashable) -> tuple[list[int], list[str]]:
+    places = _spread(result.sizes[dim], _MOST_TICKS)
+    return places, [_value(result, dim, index) for index in places]
+
+
+def _curves(result: xr.Dataset, names: list[str], swept: list[Hashable], facets: bool) -> Figure:
+    dims = ["k"] * ("k" in result[names[0]].dims) + swept
+    if not dims:
+        raise InputError("this sweep is one number, so there is nothing to draw")
+    across, by_colour, by_row = (*dims, None, None)[:3]
+    by_row = by_row if facets else None
+    result, title = _fixed(result, names, [across, by_colour, by_row])
+    rows = _spread(result.sizes[by_row], _MOST_FACETS) if by_row else [0]
+    lines = _spread(result.sizes[by_colour], _MOST_CURVES) if by_colour else [0]
+    colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(lines))))
+    if by_colour is None or result[_keys(result, by_colour)[0]].dtype.kind in "UO":
+        colours = list(COLOURS)
+    is_scale = _keys(result, across) == [across] and result[across].dtype.kind in "fiu"
+    ticks, across_name = _ticks(result, across), _name(result, across)
+    result = (
+        result.sortby(across)
+        if is_scale
+        else result.assign_coords({across: range(result.sizes[across])})
+    )
+    figure, grid = panels(len(rows), len(names), 2.8 if len(rows) == 1 else 2.0, sharex=True)
+    for row, row_axes in zip(rows, grid, strict=True):
+        part = result.isel({by_row: row}) if by_row else result
+        for name, axes in zip(names, row_axes, strict=True):
+            for line, colour in zip(lines, colours, strict=False):
+                one = part.isel({by_colour: line}) if by_colour else part
+                curve(
+                    axes, one, name, color=colour, label=by_colour and _value(part, by_colour, line)
+                )
+            if by_row:
+                axes.set_title(f"{_name(result, by_row)} = {_value(result, by_row, row)}")
+            if _spans_decades(result[name]):
+                log_y(axes, decades=12)
+            axes.set_ylabel(name.replace("_", " "))
+    for axes in grid[-1]:
+        _label_x(axes, result[across], across_name, None if is_scale else ticks)
+    if by_colour:
+        entries = grid[0, 0].get_legend_handles_labels()
+        some = f"\n({len(lines)} of {result.sizes[by_colour]})" * (
+            len(lines) < result.sizes[by_colour]
+        )
+        figure.legend(*entries, title=_name(result, by_colour) + some, loc="outside right center")
+    figure.suptitle(
+        "; ".join(filter(None, (title, "95% bands" * (f"{names[0]}_stderr" in result))))
+    )
+    return figure
+
+
+def _label_x(axes: Axes, values: xr.DataArray, name: str, ticks: Any) -> None:
+    if values.name == "k":
+        return count_axis(axes, values)
+    if ticks:
+        axes.set_xticks(*ticks, rotation=30 * (max(map(len, ticks[1])) > 6))
+    elif _spans_decades(values) and values.min() > 0:
+        axes.set_xscale("log")
+    axes.set_xlabel(name)
+    return None
+
+
+def _spans_decades(values: xr.DataArray) -> bool:
+    positive = values.values[values.values > 0]
+    return bool(positive.size and not (values < 0).any() and positive.max() > 30 * positive.min())
+
+
+def _heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
+    dims = swept if len(swept) > 1 else [dim for dim in ("k", *swept) if dim in result[name].dims]
+    if len(dims) < 2:
+        raise InputError(f"a heat map of {name} needs two dimensions; draw curves instead")
+    across, up, by_panel = (*dims, None)[:3]
+    result, title = _fixed(result, [name], [across, up, by_panel])
+    values = result[name].astype(float)
+    shown = _spread(result.sizes[by_panel], _MOST_FACETS) if by_panel else [0]
+    scale: dict[str, Any] = {"vmin": values.min().item(), "vmax": values.max().item()}
+    if _spans_decades(values) and values.min() > 0:
+        scale = {"norm": LogNorm(**scale)}
+    figure, grid = panels(-(-len(shown) // 3), min(len(shown), 3), 3.2)
+    for axes in grid.flat[len(shown) :]:
+        axes.set_visible(False)
+    for index, axes in zip(shown, grid.flat, strict=False):
+        cells = (
+            (values.isel({by_panel: index}) if by_panel else values).transpose(up, across).values
+        )
+        image = axes.imshow(cells, origin="lower", aspect="auto", interpolation="nearest", **scale)
+        if cells.size <= _MOST_NUMBERED_CELLS:
+            for (row, column), value in np.ndenumerate(cells):
+                ink = "black" if image.norm(value) > 0.6 else "white"
+                text = f"{value:.0f}" if value.is_integer() and value < 1e5 else f"{value:.2g}"
+                axes.text(column, row, text, color=ink, ha="center", va="center", size=7)
+        _label_x(axes, result[across].rename(""), _name(result, across), _ticks(result, across))
+        axes.set_yticks(*_ticks(result, up))
+        axes.set_ylabel(_name(result, up))
+        axes.set_title(
+            f"{_name(result, by_panel)} = {_value(result, by_panel, index)}" if by_panel else ""
+        )
+        axes.grid(False)
+    figure.colorbar(image, ax=grid, label=result[name].attrs.get("long_name", name))
+    figure.suptitle(title)
+    return figure
