@@ -1,6 +1,6 @@
 """Any predictors against Bayes, on the same prompts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from engine.moments import Moments, combine
 from engine.predictors import Predictor, bayes_predictor
 from engine.progress import progress_bar
 from engine.prompt_arrays import as_floats
-from engine.risk import LONG_NAMES, carried_by_few
+from engine.risk import LONG_NAMES, carried_by_few, unreliable
 from engine.samplers import Prompts, draw_prompts
 from engine.settings import Level, merged
 
@@ -27,29 +27,40 @@ _MEANS = {
     "learning_excess": "learning risk less that of Bayes, prompt by prompt",
     "retrieval_excess": "retrieval risk less that of Bayes, prompt by prompt",
 }
-EVALUATION_NAMES = {**LONG_NAMES, **_MEANS, "predictor": "predictor"}
+EVALUATION_NAMES = {
+    **LONG_NAMES,
+    **_MEANS,
+    "predictor": "predictor",
+    "bayes_gap_unreliable": "a few prompts carry the gap; its error is too small",
+}
 
 
 def evaluate(
     predictors: Mapping[str, Predictor] | Predictor,
     config: RiskConfigLike = None,
     *,
+    preset: str | None = None,
+    delta: float | str | None = None,
+    k: str | int | Sequence[int] | np.ndarray | None = None,
+    prompts: float | str | None = None,
+    seed: int | str | None = None,
     progress: bool = True,
-    **flags: Any,
 ) -> xr.Dataset:
     """Each predictor's risks and its paired gap to Bayes, by (predictor, k), with errors.
 
     A predictor maps x (prompts, K, d) and y (prompts, K) to (prompts, K) predictions, the one at
-    k being for `x[:, k]` from the examples before it. It is called on batches. `config` and
-    `flags` are as in `risk`, but `prompts` defaults to 10,000. A lone callable is named `model`.
+    k being for `x[:, k]` from the examples before it. It is called on batches. The other
+    arguments are as in `risk`, but `prompts` defaults to 10,000. A lone callable is named `model`.
 
     >>> result = evaluate(lambda x, y: 0 * y, k="0..7", prompts=1000)
     >>> result.predictor.values.tolist()
     ['model', 'bayes']
     """
     named = named_predictors(predictors, reserved=("bayes",))
-    levels = [Level({"prompts": DEFAULT_PROMPTS}, {}), config_level(config), flag_level(**flags)]
-    given = merged(levels)
+    flags = flag_level(
+        preset, delta, k=k, prompts=prompts, seed=seed, diagnostics=False, bounds=False
+    )
+    given = merged([Level({"prompts": DEFAULT_PROMPTS}, {}), config_level(config), flags])
     resolved = resolve(given)
     if resolved.k[-1] > MAX_K:
         raise given.error(
@@ -59,9 +70,9 @@ def evaluate(
     with progress_bar("prompts", resolved.prompts, progress) as advance:
 
         def batches() -> Iterator[Moments]:
-            for prompts in _batches(resolved):
-                yield _losses(named, prompts, resolved.k)
-                advance(len(prompts.x))
+            for batch in _batches(resolved):
+                yield _losses(named, batch, resolved.k)
+                advance(len(batch.x))
 
         moments = combine(batches())
     dims, variables = ("predictor", "k"), {}
@@ -69,6 +80,8 @@ def evaluate(
         variables[name] = dims, moments.mean[:, index]
         variables[f"{name}_stderr"] = dims, moments.stderr[:, index]
         if name.endswith("_risk"):
+            variables[f"{name}_unreliable"] = dims, unreliable(resolved, moments)[:, index]
+        elif name == "bayes_gap":
             variables[f"{name}_unreliable"] = dims, carried_by_few(moments)[:, index]
     result = xr.Dataset(variables, {"predictor": list(named), "k": resolved.k})
     result["prompts"] = "k", np.full(len(resolved.k), moments.size)

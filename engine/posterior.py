@@ -1,12 +1,15 @@
 """The whole posterior of Lemma 1 for given prompts, in a form that is stable down to sigma = 0."""
 
 import os
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from engine.config import PriorLike, load_prior
+from engine.errors import InputError, quoted
 from engine.io.results import labelled
 from engine.io.schema import checked, integer
 from engine.io.tables import read_prompt_table
@@ -47,11 +50,9 @@ def posterior(prior: PriorLike, x: Any, y: Any, *, target: int = 0) -> xr.Datase
     count, length, dim = given.x.shape
     entries = count * length * 6 * (dim + 1) * (model.components + dim)
     check_memory(8 * entries, f"the posterior at every prefix of {count:,} prompts")
-    examples = np.concatenate([np.zeros((count, 1, dim)), given.x[:, :-1]], axis=1)
-    labels = np.concatenate([np.zeros((count, 1)), given.y], axis=1)
-    gram = np.cumsum(examples[..., :, None] * examples[..., None, :], axis=1)
-    moment, inputs = np.cumsum(examples * labels[..., None], axis=1), np.arange(1, length + 1)
-    arrays = _from_sums(model, gram, moment, given.x.cumsum(axis=1), inputs, given.x, target)
+    inputs = np.arange(1, length + 1)
+    by_prefix = [np.stack(part, axis=1) for part in zip(*_learn(model, *given[:2]), strict=True)]
+    arrays = _variables(model, _Learnt(*by_prefix), given.x.cumsum(axis=1), inputs, given.x, target)
     arrays = {name: given.like_given(array) for name, array in arrays.items()}
     leading = ("k",) if given.is_single else ("prompt", "k")
     return _dataset(model, arrays, leading, np.arange(length))
@@ -63,10 +64,16 @@ def predict(prior: PriorLike, table: PathLike) -> xr.Dataset:
     The last row is the query, and its y is empty.
     """
     model = load_prior(prior)
-    x, y, _ = read_prompts(*read_prompt_table(os.fspath(table), model.dim))
-    examples, inputs = x[0, :-1], np.array(x.shape[1])
-    sums = examples.T @ examples, y[0] @ examples, x[0].sum(axis=0)
-    return _dataset(model, _from_sums(model, *sums, inputs, x[0, -1], 0), (), inputs - 1)
+    if not isinstance(table, str | os.PathLike):
+        raise InputError(f"table: expected a path, got {quoted(table)}; 'posterior' takes arrays")
+    x, y = read_prompt_table(os.fspath(table), model.dim)
+    # A rotation of the examples teaches the same, and leaves at most d + 1 of them.
+    rows = np.column_stack([x[:-1], y])
+    if len(rows) > model.dim + 1:
+        rows = np.asarray(np.linalg.qr(rows, mode="r"))
+    (learnt,) = deque(_learn(model, rows[None, :, :-1], rows[None, :, -1]), maxlen=1)
+    arrays = _variables(model, learnt, x.sum(axis=0)[None], np.array([len(x)]), x[-1:], 0)
+    return _dataset(model, {name: a[0] for name, a in arrays.items()}, (), np.array(len(y)))
 
 
 def _dataset(
@@ -96,28 +103,50 @@ def normalised(log_weights: np.ndarray) -> np.ndarray:
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
-def _from_sums(
+class _Learnt(NamedTuple):
+    """What the labels teach. The covariance of w is sigma_w^2 root root'."""
+
+    log_c: np.ndarray
+    shifted_w: np.ndarray
+    root: np.ndarray
+
+
+def _learn(prior: Prior, x: np.ndarray, y: np.ndarray) -> Iterator[_Learnt]:
+    """The state after 0, 1, ... labels, by Bierman's update of U D U', as in the kernels.
+
+    Forming the Gram matrix would square its condition, and lose columns of a small scale.
+    """
+    count, delta = len(x), prior.delta_w
+    upper, diagonal = np.tile(np.eye(prior.dim), (count, 1, 1)), np.ones((count, 1, prior.dim))
+    log_c, centres = np.zeros((count, prior.components)), np.tile(prior.w, (count, 1, 1))
+    yield _Learnt(log_c, centres, upper)
+    for k in range(y.shape[1]):
+        projection = x[:, k, None] @ upper
+        scaled = diagonal * projection
+        spread = 1 + delta * np.cumsum(projection * scaled, axis=2)
+        partial_gains = np.cumsum(upper * scaled, axis=2)
+        upper = upper.copy()
+        upper[..., 1:] -= partial_gains[..., :-1] * (delta * projection[..., 1:] / spread[..., :-1])
+        diagonal = diagonal / spread
+        diagonal[..., 1:] *= spread[..., :-1]
+
+        q, guesses = 1 / spread[..., -1], (centres @ x[:, k, :, None])[..., 0]
+        miss, gap = y[:, k, None] - guesses, guesses - guesses[:, :1]
+        log_c = log_c + q * gap * (miss + gap / 2) / prior.sigma_y**2
+        centres = centres + (delta * q * miss)[..., None] * partial_gains[:, None, :, -1]
+        yield _Learnt(log_c, centres, upper * np.sqrt(diagonal))
+
+
+def _variables(
     prior: Prior,
-    gram: np.ndarray,
-    moment: np.ndarray,
+    learnt: _Learnt,
     input_sum: np.ndarray,
     inputs: np.ndarray,
     query: np.ndarray,
     target: int,
 ) -> dict[str, np.ndarray]:
     log_c_mu, shifted_mu, mu_variance = reweight_and_shift(prior, input_sum, inputs)
-
-    # In the Gram matrix's eigenbasis, with the directions that no example has seen made exact.
-    eigenvalues, basis = np.linalg.eigh(gram)
-    seen = eigenvalues > prior.dim * np.finfo(float).eps * eigenvalues[..., -1:]
-    eigenvalues = (eigenvalues * seen)[..., None, :]
-    moment, centres = (moment[..., None, :] @ basis) * seen[..., None, :], prior.w @ basis
-    variance_w, variance_y = prior.sigma_w**2, prior.sigma_y**2
-    spread = variance_y + variance_w * eigenvalues
-    log_c_w = (centres * (moment - eigenvalues * centres / 2) / spread).sum(axis=-1)
-    shifted_w = ((variance_y * centres + variance_w * moment) / spread) @ basis.mT
-    factor = basis * np.sqrt(variance_w * variance_y / spread)
-
+    log_c_w, shifted_w, factor = learnt.log_c, learnt.shifted_w, prior.sigma_w * learnt.root
     weights = normalised(np.log(prior.weights) + log_c_mu + log_c_w)
     guesses = (shifted_w @ query[..., None])[..., 0]
     prediction = (weights * guesses).sum(axis=-1)
@@ -125,12 +154,12 @@ def _from_sums(
     within = np.square(query[..., None, :] @ factor).sum(axis=(-2, -1))
     return {
         "prediction": prediction,
-        "predictive_variance": variance_y + within + between,
+        "predictive_variance": prior.sigma_y**2 + within + between,
         "posterior_weight": weights,
         "psi_mu": log_c_mu[..., [target]] - log_c_mu,
         "psi_w": log_c_w[..., [target]] - log_c_w,
         "shifted_mu": shifted_mu,
         "shifted_w": shifted_w,
-        "mu_covariance": np.zeros_like(gram) + mu_variance[..., None, None] * np.eye(prior.dim),
+        "mu_covariance": np.zeros_like(factor) + mu_variance[..., None, None] * np.eye(prior.dim),
         "w_covariance": factor @ factor.mT,
     }

@@ -97,14 +97,18 @@ def result_arrays(
     arrays, stderr = {}, moments.stderr
     for name, column in columns.items():
         arrays[name], arrays[f"{name}_stderr"] = moments.mean[:, column], stderr[:, column]
-    # A risk of exactly 0 is real only if no component could ever predict otherwise.
-    one_centre = not (config.prior.w != config.prior.w[0]).any()
-    flags = carried_by_few(moments) | ((moments.mean == 0) & (not one_centre))
+    flags = unreliable(config, moments)
     for index, name in enumerate(RISKS):
         arrays[f"{name}_unreliable"] = flags[:, index]
     arrays["prompts"] = np.full(len(config.k), moments.size)
     theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
     return arrays | theory, reasons
+
+
+def unreliable(config: RiskConfig, losses: Moments) -> np.ndarray:
+    # A risk of exactly 0 is real only if no component could ever predict otherwise.
+    centres_differ = (config.prior.w != config.prior.w[0]).any()
+    return np.asarray(carried_by_few(losses) | ((losses.mean == 0) & centres_differ))
 
 
 def carried_by_few(losses: Moments) -> np.ndarray:

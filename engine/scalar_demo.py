@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from engine.errors import InputError
 from engine.io.results import labelled
 from engine.io.schema import checked
 from engine.model import Prior, read_scale, read_vector
 from engine.posterior import normalised, reweight_and_shift
 from engine.variables import COORDINATE_NAMES
 
+_MOST_ENTRIES = 2e7
 _LONG_NAMES = {
     **COORDINATE_NAMES,
     "mu": "mean of the tokens",
@@ -42,6 +44,11 @@ def scalar_demo(
     k, sums = np.arange(len(x) + 1), np.concatenate([[0], x.cumsum()])
     log_c, shifted, variance = reweight_and_shift(prior, sums[:, None], k)
     ends = min(means.min() - 4 * sigma, x.min()), max(means.max() + 4 * sigma, x.max())
+    points = max(801, round(3 * (ends[1] - ends[0]) / variance[-1] ** 0.5))
+    if points * len(k) * len(means) > _MOST_ENTRIES:
+        raise InputError(
+            "sigma: the density is too narrow to tabulate; raise it, or give fewer tokens"
+        )
     result = xr.Dataset(
         {
             "token": ("position", x),
@@ -49,7 +56,7 @@ def scalar_demo(
             "shifted_mu": (("k", "component"), shifted[..., 0]),
             "shifted_sigma": ("k", np.sqrt(variance)),
         },
-        {"k": k, "component": np.arange(len(means)), "mu": np.linspace(*ends, 801)},
+        {"k": k, "component": np.arange(len(means)), "mu": np.linspace(*ends, points)},
     )
     z = (result.shifted_mu - result.mu) / result.shifted_sigma
     heights = result.posterior_weight / (result.shifted_sigma * (2 * np.pi) ** 0.5)

@@ -145,8 +145,11 @@ def merged(levels: Iterable[Level]) -> Level:
     origins: dict[str, Document] = {}
     for level in levels:
         for prior in _PRIORS:
-            if prior + "preset" in level.values and prior + "mu" in values:
-                values.pop(prior + "weights", None)  # They belonged to the centres being replaced.
+            old, new = values.get(prior + "preset"), level.values.get(prior + "preset")
+            if new and (prior + "mu" in values or old not in (None, new)):
+                # These described the centres being replaced.
+                for key in {"weights", "dim", "components", "seed"} - PRESETS[new].sizes.keys():
+                    values.pop(prior + key, None)
         for first, second in _RIVALS:
             if first in level.values:
                 values.pop(second, None)

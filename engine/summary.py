@@ -1,5 +1,7 @@
 """The landmarks of a risk curve, with what the error bars leave open."""
 
+from statistics import NormalDist
+
 import numpy as np
 import xarray as xr
 
@@ -13,8 +15,9 @@ def summarize(result: ResultLike) -> xr.Dataset:
     """The best k for retrieval, and the peak of the learning risk.
 
     `best_k_low` and `best_k_high` span the k whose risk is within 1.96 combined standard errors
-    of the best, and likewise for the peak. `early_ascent` says that the peak stands above the
-    first k by more than that. Other dimensions, such as a sweep's, are kept.
+    of the best, and likewise for the peak. `early_ascent` says that the peak stands above both
+    ends of the curve, allowing for its being the highest of many. Other dimensions, such as a
+    sweep's, are kept.
 
     >>> from engine.risk import risk
     >>> summary = summarize(risk(preset="early-ascent", prompts=10_000))
@@ -30,8 +33,13 @@ def summarize(result: ResultLike) -> xr.Dataset:
             _extreme(curves, "learning_risk", "peak", "greatest", -1),
         ]
     )
-    summary["early_ascent"] = summary.peak_k_low > curves.k.min()
-    summary.early_ascent.attrs = {"long_name": "the learning risk rises above its first value"}
+    z = NormalDist().inv_cdf(1 - 0.025 / curves.sizes["k"])
+    risks, errors = curves.learning_risk, curves.learning_risk_stderr
+    margin = z * np.hypot(errors, summary.peak_learning_risk_stderr)
+    is_below, k = summary.peak_learning_risk - risks > margin, curves.k.where(risks.notnull())
+    is_end = (k == k.min("k")) | (k == k.max("k"))
+    summary["early_ascent"] = (is_below | ~is_end).all("k")
+    summary.early_ascent.attrs = {"long_name": "the learning risk rises before it falls"}
     return summary
 
 

@@ -125,7 +125,9 @@ def integer_set(low: int, high: int) -> Callable[[Any], np.ndarray]:
         spans, count = [], 0
         for item in items:
             if isinstance(item, str) and re.fullmatch(r"0\d\d", item.strip()):
-                raise InputError(f"{quoted(value)} seems to group digits by commas; write 1000")
+                raise InputError(
+                    f"{quoted(value)} seems to group digits by commas; leave those out"
+                )
             if isinstance(item, str) and re.fullmatch(r"\s*\d+\s*(-|:|\.\.\.|…)\s*\d+\s*", item):
                 raise InputError(f"write a range as 0..127, got {quoted(item)}")
             ends = item.split("..", 1) if isinstance(item, str) else [item]

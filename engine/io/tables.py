@@ -17,7 +17,8 @@ MAX_MEGABYTES = 32
 _MOST_LINES_ABOVE_THE_HEADER = 100
 _DELIMITERS = ",;\t| "
 _NO_LABEL = {"", "na", "nan", "n/a", "#n/a", "null", "none", "?"}
-_COMMENT = re.compile(r"#(\s|$)")  # Not a spreadsheet's #N/A or #DIV/0!, which must be reported.
+# A spreadsheet's #N/A or #DIV/0! is no comment, and must be reported.
+_COMMENT = re.compile(r"(?<!\S)#(?!N/A|[A-Z/0]+[!?]|##+\s*[,;\t|]).*")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _read_cell = number(-MAX_MAGNITUDE, MAX_MAGNITUDE)
 
@@ -31,7 +32,7 @@ class _Cell(NamedTuple):
 def read_prompt_table(path: str, dim: int) -> tuple[np.ndarray, np.ndarray]:
     """The inputs (k + 1, d) and the labels (k). Columns with other names are left alone."""
     lines = io.StringIO(read_text(path, MAX_MEGABYTES)).readlines()
-    above, delimiter, header = _find_header(path, lines)
+    above, delimiter, header = _find_header(path, lines, dim)
     columns = _columns(f"{path}, row {above + 1}", header, dim)
     width, cells = max(index for index, name in enumerate(header) if name) + 1, []
     for row, fields in _rows(path, lines[above + 1 :], delimiter, above + 1):
@@ -55,17 +56,30 @@ def _rows(
     path: str, lines: list[str], delimiter: str, offset: int
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that hold anything, with their numbers."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (_COMMENT.sub("", line) for line in lines), delimiter=delimiter, skipinitialspace=True
+    )
     try:
         for fields in reader:
             stripped = [field.strip() for field in fields]
-            if any(stripped) and not _COMMENT.match(stripped[0]):
+            if any(stripped):
                 yield offset + reader.line_num, stripped
     except csv.Error as error:
         raise InputError(f"{path}, row {offset + reader.line_num}: {error}") from None
 
 
-def _find_header(path: str, lines: list[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: str, lines: list[str], dim: int) -> tuple[int, str, list[str]]:
+    """The first line that names every column, outside a comment if there is one."""
+
+    def flaws(header: tuple[int, str, list[str]]) -> tuple[bool, bool]:
+        return f"x{dim}" not in header[2], lines[header[0]].lstrip().startswith("#")
+
+    if headers := list(_possible_headers(path, lines)):
+        return min(headers, key=flaws)
+    raise InputError(f"{path}: found no header; expected a row that names x1 to x{dim} and y")
+
+
+def _possible_headers(path: str, lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
     for index, line in enumerate(lines[:_MOST_LINES_ABOVE_THE_HEADER]):
         for delimiter in _DELIMITERS:
             # NumPy's savetxt starts its header with a hash.
@@ -74,8 +88,7 @@ def _find_header(path: str, lines: list[str]) -> tuple[int, str, list[str]]:
                 names = ["x1" if name == "x" else name for name in names]
                 is_prose = delimiter == " " and not all(re.fullmatch(r"x\d+|y|", n) for n in names)
                 if "y" in names and {"x0", "x1"} & set(names) and not is_prose:
-                    return index, delimiter, names
-    raise InputError(f"{path}: found no header; expected a row such as x1,x2,y")
+                    yield index, delimiter, names
 
 
 def _columns(place: str, header: list[str], dim: int) -> dict[str, int]:

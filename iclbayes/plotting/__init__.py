@@ -24,6 +24,7 @@ _DRAWN_BY = {
     "evaluation": "evaluation",
     "scalar-demo": "scalar_demo",
 }
+_INDEXED = ("predictor", "example_length", "n_examples", "k")
 
 
 def plot(
@@ -48,6 +49,10 @@ def plot(
     options = {key: value for key, value in (("style", style), ("variable", variable)) if value}
     if options and kind != "sweep":
         raise InputError(f"{next(iter(options))}: applies to sweeps, and {source} is not one")
+    # A dimension that the user has indexed away comes back, with one value.
+    dataset = dataset.expand_dims(
+        [d for d in _INDEXED if d in dataset.coords and d not in dataset.dims]
+    )
     for dim, value in (select or {}).items():
         dataset = dataset.isel({dim: [_position(dataset, dim, value)]})
     with paper_style():

@@ -4,7 +4,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.style import MODES, count_axis, curve, log_y, panels
+from iclbayes.plotting.style import MODES, count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.titles import describe
 
 _LINES = {
     "learning_bound": ("learning", "--", "learning bound"),
@@ -23,9 +24,10 @@ def draw(result: xr.Dataset) -> Figure:
     axes.set_ylabel("risk")
     if axes.lines:
         log_y(axes)
-        axes.legend()
+        legend(figure, axes)
     else:
-        axes.set_title(f"No bound applies: {result['retrieval_bound'].attrs.get('reason')}")
+        axes.set_title(f"No bound applies:\n{result['retrieval_bound'].attrs.get('reason')}")
+    figure.suptitle(describe(result))
     return figure
 
 

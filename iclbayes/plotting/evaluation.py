@@ -6,8 +6,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.risk import describe
 from iclbayes.plotting.style import COLOURS, as_text, count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.titles import describe
 
 _LABELS = {
     "learning_risk": "task-learning risk",

@@ -1,14 +1,21 @@
 """The plot of a risk result."""
 
-import json
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.bounds import draw_bounds
-from iclbayes.plotting.style import COLOURS, MODES, count_axis, curve, log_y, panels, short_number
+from iclbayes.plotting.style import (
+    COLOURS,
+    MODES,
+    count_axis,
+    curve,
+    legend,
+    log_y,
+    panels,
+)
+from iclbayes.plotting.titles import describe
 
 COMPONENT_LABELS = {
     "posterior_weight": r"posterior weight $\tilde\pi_b$",
@@ -20,8 +27,6 @@ COMPONENT_LABELS = {
 
 
 def draw(result: xr.Dataset) -> Figure:
-    if "k" not in result.dims:
-        result = result.expand_dims("k")
     diagnostics = "posterior_weight" in result
     figure, grid = panels(4, 2, height=2.3) if diagnostics else panels(1, 2)
     linear, logarithmic, *others = grid.flat
@@ -32,15 +37,9 @@ def draw(result: xr.Dataset) -> Figure:
     count_axis(logarithmic, result["k"], log=True)
     if "learning_bound" in result:
         draw_bounds(logarithmic, result)
-        if len(logarithmic.get_legend_handles_labels()[1]) > len(MODES):
-            logarithmic.legend(
-                *(part[len(MODES) :] for part in logarithmic.get_legend_handles_labels())
-            )
     flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in MODES)
     log_y(logarithmic, decades=12 if flagged else 40)
-    if flagged:
-        linear.plot([], [], "o", color="0.3", mfc="white", label="carried by rare prompts")
-    linear.legend()
+    legend(figure, logarithmic)
     if diagnostics:
         for axes, name in zip(others, COMPONENT_LABELS, strict=False):
             draw_components(axes, result, name)
@@ -67,15 +66,3 @@ def draw_components(axes: Axes, result: xr.Dataset, name: str) -> None:
         curve(axes, one, name, color=colour, label=f"$b$ = {int(one['component'])}")
     count_axis(axes, result["k"])
     axes.set_ylabel(COMPONENT_LABELS[name])
-
-
-def describe(result: xr.Dataset) -> str:
-    """A title that gives the setting."""
-    prior = json.loads(result.attrs["config"])["prior"]
-    delta_mu = short_number((prior["sigma_mu"] / prior["sigma_x"]) ** 2)
-    delta_w = short_number((prior["sigma_w"] / prior["sigma_y"]) ** 2)
-    dim = len(prior["mu"][0]) if "mu" in prior else prior["dim"]
-    return (
-        rf"$d$ = {dim}, $M$ = {len(prior['weights'])}, $\delta_\mu$ = {delta_mu}, "
-        rf"$\delta_w$ = {delta_w}; {int(result['prompts'].max()):,} prompts, 95% bands"
-    )

@@ -85,7 +85,7 @@ def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
         f"{name}_unreliable" in result
         and (flagged := result[f"{name}_unreliable"].values == 1).any()
     ):
-        axes.plot(x[flagged], y[flagged], "o", color=colour, markerfacecolor="white", mew=0.7)
+        axes.plot(x[flagged], y[flagged], "o", color=colour, mfc="white", mew=0.7, gid="ring")
 
 
 def count_axis(
@@ -136,4 +136,9 @@ def as_text(name: object) -> str:
 def legend(figure: "Figure", axes: "Axes") -> None:
     """One legend under all panels, from the curves of one."""
     handles, labels = axes.get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 7))
+    rings = [line for each in figure.axes for line in each.lines if line.get_gid() == "ring"]
+    if rings:
+        handles.append(type(rings[0])([], [], ls="", marker="o", color="0.3", mfc="white"))
+        labels.append("carried by rare prompts")
+    columns = min(len(labels), int(figure.get_figwidth() / 1.7))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)

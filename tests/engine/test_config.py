@@ -182,3 +182,9 @@ def test_any_text_is_read_or_refused(pieces):
     with contextlib.suppress(InputError):
         level = read_level(parse_document("".join(pieces), "fuzz"))
         assert level.values.keys() == level.origins.keys()
+
+
+def test_a_later_preset_keeps_only_the_sizes_that_it_takes():
+    config = {"prior": {"preset": "basis", "dim": 5}}
+    assert load_config(config, preset="octahedron").prior.dim == 3
+    assert load_config(config, preset="random").prior.dim == 5

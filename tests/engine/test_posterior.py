@@ -146,3 +146,18 @@ def test_the_scalar_demo_equals_bayes_rule_on_a_grid():
         density = np.exp(-((mu[:, None] - centres) ** 2) / (2 * 0.5**2)) @ weights
         density *= np.exp(-((mu[:, None] - tokens[:k]) ** 2).sum(axis=1) / (2 * 1.5**2))
         np.testing.assert_allclose(demo.density[k], density / np.trapezoid(density, mu), rtol=2e-4)
+
+
+def test_columns_of_very_different_scales(tmp_path):
+    prior = Prior([[0, 0, 0]], [[0, 0, 0]], sigma_w=1)
+    x, y = [[1e8, 1, 2], [2e8, -1, 1], [-1e8, 2, 0], [3e8, 0, 1], [1e8, 1, 1]], [9, 3, 3, 6]
+    np.savetxt(tmp_path / "p.csv", np.c_[x, [*y, np.nan]], header="x1 x2 x3 y")
+    found = (
+        posterior(prior, x, y).prediction[-1],
+        iclbayes.predict(prior, tmp_path / "p.csv").prediction,
+    )
+    np.testing.assert_allclose(found, 189 / 34, rtol=1e-12)
+
+
+def test_the_scalar_demo_resolves_narrow_components():
+    np.testing.assert_allclose(iclbayes.scalar_demo(sigma=1e-3).density.integrate("mu"), 1, 1e-3)

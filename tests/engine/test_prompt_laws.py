@@ -157,3 +157,8 @@ def test_predictors_get_the_same_prompts_in_bounded_batches():
 def test_bad_predictors_are_named(predictors, message):
     with pytest.raises(InputError, match=message):
         evaluate(predictors, k="0..3", prompts=10)
+
+
+def test_evaluate_flags_what_rare_prompts_carry():
+    result = evaluate({}, delta=0, k=[0, 30, 127], prompts=8000)
+    assert result.retrieval_risk_unreliable.values.tolist() == [[False, True, True]]

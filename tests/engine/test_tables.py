@@ -34,6 +34,7 @@ def predict(tmp_path):
         CLEAN.replace(",", "   "),
         CLEAN.replace(",", " , ").upper(),
         "Café prompt, x1 and y\n\n" + CLEAN.replace("\n", "\n\n,,\n"),
+        "Inputs, x, and labels, y\n# x1, x2, y\n" + CLEAN.replace("2\n", "2 # a note\n#more\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# " + CLEAN.replace("2,\n", "2,nan\n# the end"),
         CLEAN.replace("2,\n", "2"),
@@ -87,3 +88,10 @@ def test_the_command(tmp_path):
     for name, values in printed.items():
         np.testing.assert_allclose(values, EXPECTED[name], rtol=1e-13)
     assert f"{printed['prediction']:.8g}" in run("predict", "c.json", "p.csv", cwd=tmp_path).stdout
+
+
+def test_a_query_alone(predict):
+    assert (
+        predict("x1,x2,y\n1.5,2,").prediction
+        == iclbayes.posterior(PRIOR, [[1.5, 2]], []).prediction
+    )

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from iclbayes import bounds, risk, summarize
+from iclbayes import bounds, risk, summarize, sweep
 from tests import naive
 from tests.support import assert_within_errors, random_model
 
@@ -138,3 +138,10 @@ def test_the_summary_spans_what_the_error_bars_allow():
     default = summarize(risk(k="0..31", prompts=200_000))
     assert default.best_k_low <= 10 <= default.best_k_high
     assert not default.early_ascent
+
+
+def test_noise_on_a_flat_curve_and_a_plain_rise_are_no_early_ascent():
+    prior = {"mu": [[0, 0, 1]], "w": [[0, 0, 1]], "delta": 0}
+    flat = {"prior": prior, "task": {"mu": [0, 0, 1], "w": [0, 1, 0]}, "prompts": 2000}
+    assert not summarize(sweep({**flat, "sweep": {"seed": "0..59"}})).early_ascent.any()
+    assert not summarize(risk({"task": {"labels": "zero"}}, prompts=10_000)).early_ascent

@@ -39,7 +39,7 @@ def test_users_names_stay_text(tmp_path):
     names = ["_mine", r"cost $\oops$"]
     result = evaluate(dict.fromkeys(names, lambda x, y: 0 * y), k="0..3", prompts=50)
     figure = plot(result, tmp_path / "p.png")
-    assert len(figure.legends[0].get_texts()) == 3
+    assert [text.get_text() for text in figure.legends[0].get_texts()][::2] == [" _mine", "bayes"]
 
 
 @pytest.mark.filterwarnings("error")
