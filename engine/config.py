@@ -1,7 +1,6 @@
 """Resolving levels of settings into the prior, the task and the sizes of one run."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ import numpy as np
 
 from engine.errors import InputError
 from engine.io.documents import ConfigLike, Document, load_document
-from engine.model import MAX_SCALE, MismatchError, Prior, Task, as_settings
+from engine.model import MAX_SCALE, Prior, Task, as_settings
 from engine.presets import PRESETS, Geometry
 from engine.settings import Level, merged, read_level
 
@@ -109,15 +108,15 @@ def load_prior(config: PriorLike = None, **flags: Any) -> Prior:
 def resolve(given: Level) -> RiskConfig:
     level, recipe = _with_preset(given)
     prior, values, recipes = _prior(level), level.values, {"prior": recipe}
-    own = {key: value for key, value in _section(level, "task.").items() if "." not in key}
+    own = {key: value for key, value in level.section("task.").items() if "." not in key}
     if "prior" in own:
         own["prior"] = prior
-        if _section(level, "task.prior."):
+        if level.section("task.prior."):
             own["prior"], recipes["task.prior"] = _task_prior(given)
     elif missing := [key for key in ("task.mu", "task.w") if key not in values]:
         problem = "is missing; a prior with its own centres has no default task"
         raise level.error(missing[0], problem)
-    with _placed(level, "task."):
+    with level.placing("task."):
         task = Task(**own)
         target = task.target_in(prior)
     sizes = {key: value for key, value in values.items() if "." not in key}
@@ -128,30 +127,17 @@ def resolve(given: Level) -> RiskConfig:
 
 def _task_prior(given: Level) -> tuple[Prior, dict[str, Any]]:
     """The prior that tasks are drawn from: the predictor's, with `task.prior` laid over it."""
-    changes = {f"prior.{key}": value for key, value in _section(given, "task.prior.").items()}
+    changes = {f"prior.{key}": value for key, value in given.section("task.prior.").items()}
     dropped: tuple[str, ...] = ()
     if changes.keys() & {"prior.preset", "prior.mu", "prior.w"}:
         dropped = ("components", "seed", "weights")
-    kept = {f"prior.{k}": v for k, v in _section(given, "prior.").items() if k not in dropped}
+    kept = {f"prior.{k}": v for k, v in given.section("prior.").items() if k not in dropped}
     try:
         level, recipe = _with_preset(merged([Level(kept, {}), Level(changes, {})]))
         return _prior(level), recipe
     except InputError as error:
         key, _, problem = str(error).partition(": ")
         raise (given.error(f"task.{key}", problem) if problem else error) from None
-
-
-@contextmanager
-def _placed(level: Level, prefix: str) -> Iterator[None]:
-    try:
-        yield
-    except MismatchError as error:
-        raise level.error(prefix + error.key, error.problem) from None
-
-
-def _section(level: Level, prefix: str) -> dict[str, Any]:
-    values = level.values
-    return {key.removeprefix(prefix): values[key] for key in values if key.startswith(prefix)}
 
 
 @lru_cache(maxsize=2)
@@ -161,13 +147,13 @@ def _geometry(preset: str, **sizes: int) -> Geometry:
 
 def _with_preset(given: Level) -> tuple[Level, dict[str, Any]]:
     """Put the defaults and the preset under the given settings."""
-    own = _section(given, "prior.")
+    own = given.section("prior.")
     below, recipe = [Level(DEFAULTS, {})], {}
     if "mu" not in own and "w" not in own:
         name = own.get("preset", DEFAULT_PRESET)
         preset = PRESETS[name]
         recipe = {"preset": name, **{key: own.get(key, size) for key, size in preset.sizes.items()}}
-        with _placed(given, "prior."):
+        with given.placing("prior."):
             geometry = _geometry(**recipe)
         centres = dict(zip(("prior.mu", "prior.w", "task.mu", "task.w"), geometry, strict=True))
         below.append(Level({**centres, **preset.settings}, {}))
@@ -186,12 +172,12 @@ def _with_preset(given: Level) -> tuple[Level, dict[str, Any]]:
 
 
 def _prior(level: Level) -> Prior:
-    values = {k: v for k, v in _section(level, "prior.").items() if k not in _SIZE_KEYS}
+    values = {k: v for k, v in level.section("prior.").items() if k not in _SIZE_KEYS}
     for part, scale in (("mu", "sigma_x"), ("w", "sigma_y")):
         if f"delta_{part}" in values:
             sigma = values[f"sigma_{part}"] = values.pop(f"delta_{part}") ** 0.5 * values[scale]
             if sigma > MAX_SCALE:
                 problem = f"makes sigma_{part} {sigma:g}; the limit is {MAX_SCALE:g}"
                 raise level.error(f"prior.delta_{part}", problem)
-    with _placed(level, "prior."):
+    with level.placing("prior."):
         return Prior(**values)

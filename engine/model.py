@@ -42,7 +42,8 @@ class MismatchError(InputError):
         return f"{self.key}: {self.problem}"
 
 
-def _read_fields(model: Any, **readers: Callable[[Any], Any]) -> None:
+def read_fields(model: Any, **readers: Callable[[Any], Any]) -> None:
+    """Check and convert fields of a frozen dataclass."""
     for name, reader in readers.items():
         object.__setattr__(model, name, checked(name, reader, getattr(model, name)))
 
@@ -74,8 +75,8 @@ class Prior:
     sigma_y: float = 1.0
 
     def __post_init__(self) -> None:
-        _read_fields(self, mu=read_centres, w=read_centres, sigma_mu=read_spread)
-        _read_fields(self, sigma_w=read_spread, sigma_x=read_scale, sigma_y=read_scale)
+        read_fields(self, mu=read_centres, w=read_centres, sigma_mu=read_spread)
+        read_fields(self, sigma_w=read_spread, sigma_x=read_scale, sigma_y=read_scale)
         if self.w.shape != self.mu.shape:
             shapes = f"has shape {self.w.shape}; expected that of mu, {self.mu.shape}"
             raise MismatchError("w", shapes)
@@ -144,7 +145,7 @@ class Task:
     def __post_init__(self) -> None:
         defaults = {"tau_x": 1.0, "label_noise": 0.0}
         if self.prior is None:
-            _read_fields(self, mu=read_vector, w=read_vector)
+            read_fields(self, mu=read_vector, w=read_vector)
         elif not isinstance(self.prior, Prior):
             raise MismatchError("prior", f"expected a Prior, got {quoted(self.prior)}")
         elif any(value is not None for value in (self.mu, self.w, self.target)):
@@ -154,12 +155,12 @@ class Task:
         for name, default in defaults.items():
             if getattr(self, name) is None:
                 object.__setattr__(self, name, default)
-        _read_fields(self, tau_x=read_scale, label_noise=read_spread, labels=read_labels)
-        _read_fields(self, label_bias=read_offset, query_shift=read_shift)
+        read_fields(self, tau_x=read_scale, label_noise=read_spread, labels=read_labels)
+        read_fields(self, label_bias=read_offset, query_shift=read_shift)
         if self.target is not None:
-            _read_fields(self, target=read_component)
+            read_fields(self, target=read_component)
         if self.query_tau_x is not None:
-            _read_fields(self, query_tau_x=read_scale)
+            read_fields(self, query_tau_x=read_scale)
 
     @cached_property
     def law(self) -> Prior:

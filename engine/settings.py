@@ -1,6 +1,7 @@
 """The keys of a risk config, and how a later level of settings replaces an earlier one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from engine.io.documents import Document
 from engine.io.schema import (
     Section,
     choice,
+    flattened,
     integer,
     integer_set,
     number,
@@ -118,12 +120,27 @@ class Level:
         named = (document for document in self.origins.values() if document.source)
         return (self.origins.get(key) or next(named, Document({}))).error(key, message)
 
+    @contextmanager
+    def placing(self, prefix: str) -> Iterator[None]:
+        """Give a mismatch among a section's values its file and line."""
+        try:
+            yield
+        except model.MismatchError as error:
+            raise self.error(prefix + error.key, error.problem) from None
+
+    def section(self, prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in self.values.items() if k.startswith(prefix)}
+
 
 def read_level(document: Document) -> Level:
     """Check one source of settings. A `Prior` or a `Task` may stand for its section."""
     if "sweep" in document.data:
         raise document.error("sweep", "only 'iclbayes sweep' runs a grid; use that, or remove this")
-    return checked_level(_flattened(validate(RiskSettings, document)), document)
+    settings = validate(RiskSettings, document)
+    draws_tasks = settings.task and settings.task.prior
+    return checked_level(
+        flattened(settings) | ({"task.prior": "own"} if draws_tasks else {}), document
+    )
 
 
 def checked_level(values: dict[str, Any], document: Document) -> Level:
@@ -172,13 +189,3 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
             branch = branch[section]
         branch[name] = values[key]
     return tree
-
-
-def _flattened(section: Section, prefix: str = "") -> dict[str, Any]:
-    values: dict[str, Any] = {"task.prior": "own"} if prefix == "task.prior." else {}
-    for name, value in section:
-        if isinstance(value, Section):
-            values.update(_flattened(value, f"{prefix}{name}."))
-        elif value is not None:
-            values[prefix + name] = value
-    return values

@@ -11,7 +11,7 @@ from typing import Any
 
 from iclbayes.shadowing import check_not_hidden
 
-check_not_hidden("engine")
+check_not_hidden("engine", "hmm_ginc")
 
 _HOMES = {
     alias.name: statement.module

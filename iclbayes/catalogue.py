@@ -1,27 +1,74 @@
 """Every preset, as a list and as commented configs to start from."""
 
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
+from typing import Any
 
 from engine.config import DEFAULTS, k_setting, load_config
+from engine.io.documents import to_json
 from engine.io.schema import checked, choice
 from engine.presets import PRESETS
+from hmm_ginc import settings as ginc
+from hmm_ginc.config import load_ginc
 
 _SIZE_COMMENTS = {
     "dim": "dimension of x",
     "components": "number of centres",
     "seed": "draws the centres",
 }
+_GINC_NOTES = {
+    "model": "or your own memory, entity_transition, property_transition and start",
+    "model.vocabulary": "tokens, with the delimiter",
+    "model.held_out_concepts": "for unseen and ood prompts",
+    "model.property_temperature": "lower makes transitions more certain",
+    "model.entity_stickiness": "weight of the identity in the entity matrix",
+    "model.seed": "draws the memory and the concepts",
+    "documents.train": "documents",
+    "documents.train_length": "tokens in each",
+    "documents.concepts": "use only the first so many",
+    "prompts.count": "in each cell of the grid",
+    "seed": "draws the documents and the prompts",
+}
 
 
 def presets() -> dict[str, dict[str, str]]:
     """Each preset's one-line summary, by the command that takes it and then by name."""
-    return {"risk": {name: preset.summary for name, preset in PRESETS.items()}}
+    return {
+        "risk": {name: preset.summary for name, preset in PRESETS.items()},
+        "ginc generate": {name: summary for name, (summary, _) in ginc.PRESETS.items()},
+    }
 
 
 def preset_config(name: str) -> str:
     """A commented YAML config that runs as the preset does."""
     known = [name for group in presets().values() for name in group]
-    return _risk_config(checked("presets", choice("preset", known), name))
+    name = checked("presets", choice("preset", known), name)
+    return _risk_config(name) if name in PRESETS else _ginc_config(name)
+
+
+def _aligned(lines: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"{line:<26}  # {note}\n" if note else f"{line}\n" for line, note in lines)
+
+
+def _commented(summary: str, settings: Mapping[str, Any], notes: Mapping[str, str]) -> str:
+    """Sections of plain values as YAML, with notes by dotted key."""
+
+    def lines(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+        for key, value in section.items():
+            start, note = "  " * prefix.count(".") + f"{key}:", notes.get(prefix + key, "")
+            if isinstance(value, Mapping):
+                yield start, note
+                yield from lines(value, f"{prefix}{key}.")
+            else:
+                yield f"{start} {value if isinstance(value, str) else json.dumps(value)}", note
+
+    return _aligned([(f"# {summary}.", ""), *lines(json.loads(to_json(settings)), "")])
+
+
+def _ginc_config(name: str) -> str:
+    summary = f"{name}: {ginc.PRESETS[name][0]}"
+    return _commented(summary, load_ginc(preset=name).settings(), _GINC_NOTES)
 
 
 def _risk_config(name: str) -> str:
@@ -58,4 +105,4 @@ def _risk_config(name: str) -> str:
         ("diagnostics: false", "posterior weights, Psi and the centres' distances"),
         ("bounds: false", "upper bounds and the large-k limits"),
     ]
-    return "".join(f"{line:<26}  # {note}\n" if note else f"{line}\n" for line, note in lines)
+    return _aligned(lines)

@@ -46,3 +46,38 @@ def replacing(path: PathLike) -> Iterator[Path]:
         raise RunError(f"{path}: writing failed: {error.strerror or error}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_vacant(folder: Path) -> bool:
+    """True if nothing is there, or a folder with no more than what killed runs left behind."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file; expected a folder")
+    return all(path.match(".*.partial") for path in folder.glob("*"))
+
+
+def make_folder(folder: PathLike) -> Path:
+    """Create an output folder if need be, and check that files can be written in it."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written as a folder: {error.strerror}") from None
+    return Path(folder)
+
+
+@contextmanager
+def filling(folder: PathLike, last: str) -> Iterator[Path]:
+    """Yield a hidden folder to write in. If all goes well, move its files up, `last` at the end."""
+    is_new = not os.path.exists(folder)
+    draft = make_folder(folder) / f".{secrets.token_hex(4)}.partial"
+    try:
+        draft.mkdir()
+        yield draft
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
+            os.replace(path, Path(folder, path.name))
+    except OSError as error:
+        raise RunError(f"{folder}: writing failed: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new and not os.listdir(folder):
+            os.rmdir(folder)

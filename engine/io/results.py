@@ -45,7 +45,7 @@ def save_result(result: xr.Dataset, path: PathLike) -> None:
             raise OSError(f"{error}; is the disk full?") from error
 
 
-def load_result(result: ResultLike) -> xr.Dataset:
+def load_result(result: ResultLike, *, kind: str | None = None) -> xr.Dataset:
     """Read a result file into memory, and check that this release understands it."""
     source = "the dataset"
     if not isinstance(result, xr.Dataset):
@@ -61,6 +61,8 @@ def load_result(result: ResultLike) -> xr.Dataset:
     if not {"kind", "format_version", "config"} <= result.attrs.keys():
         raise InputError(f"{source}: not an iclbayes result; it lacks their attributes")
     check_format(source, result.attrs["format_version"], FORMAT_VERSION)
+    if kind not in (None, result.attrs["kind"]):
+        raise InputError(f"{source}: is of kind {quoted(result.attrs['kind'])}; expected {kind!r}")
     return result
 
 

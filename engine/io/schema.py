@@ -43,6 +43,17 @@ def dotted_keys(schema: type[Section]) -> list[str]:
     return keys
 
 
+def flattened(section: Section, prefix: str = "", only_given: bool = False) -> dict[str, Any]:
+    """The values that are not None, by dotted key. `only_given` leaves out the defaults too."""
+    values = {}
+    for name, value in section:
+        if isinstance(value, Section):
+            values.update(flattened(value, f"{prefix}{name}.", only_given))
+        elif value is not None and (name in section.model_fields_set or not only_given):
+            values[prefix + name] = value
+    return values
+
+
 def validate(schema: type[Schema], document: Document) -> Schema:
     """Check a document, and raise its first problem with the file, line and key."""
     try:
@@ -152,6 +163,19 @@ def _parse_nested(value: object, axes: int, place: str = "") -> Any:
         what = "a list of " + "lists of " * (axes - 1) + "numbers"
         raise InputError(f"expected {what}{place and ' at ' + place}, got {quoted(value)}")
     return [_parse_nested(item, axes - 1, f"{place}[{i}]") for i, item in enumerate(as_list(value))]
+
+
+def whole_array(axes: int, low: int, high: int) -> Callable[[Any], np.ndarray]:
+    """As `array`, of int64."""
+    read_floats = array(axes, low, high)
+
+    def read(value: Any) -> np.ndarray:
+        values = read_floats(value)
+        if (values % 1).any():
+            raise InputError(f"expected whole numbers, got {values[values % 1 != 0][0]}")
+        return values.astype(np.int64)
+
+    return read
 
 
 def array(axes: int, low: float, high: float) -> Callable[[Any], np.ndarray]:

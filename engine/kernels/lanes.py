@@ -1,9 +1,11 @@
 """Numba types backed by LLVM vectors, so that kernels read like scalar code.
 
 A `Lanes` value holds one float64 for each of `LANES` prompts, and `Words` one uint64. Operators
-work lane by lane and broadcast scalars. LLVM lowers them to AVX-512, AVX2, NEON or plain code.
+work lane by lane and broadcast scalars. An *octet* is the same with eight lanes, for work that
+has only a few things to put side by side. LLVM lowers them to AVX-512, AVX2, NEON or plain code.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -17,6 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # Four AVX-512 registers' worth, to hide latency. It is the same on every CPU, so a seed draws
 # the same prompts everywhere.
 LANES = 32
+OCTET = 8
 
 Lanes: TypeAlias = Any
 Words: TypeAlias = Any
@@ -24,11 +27,19 @@ Mask: TypeAlias = Any
 LaneArray: TypeAlias = Any  # A pointer to `Lanes`, indexed from 0 without bounds checks.
 
 
+_ELEMENTS = {
+    types.float64: ir.DoubleType(),
+    types.uint64: ir.IntType(64),
+    types.boolean: ir.IntType(1),
+}
+_FLOAT, _WORD, _TRUTH = _ELEMENTS
+
+
 class _Vector(types.Type):
-    def __init__(self, name: str, scalar: Any, element: Any) -> None:
-        super().__init__(name=name)
-        self.scalar = scalar
-        self.llvm = ir.VectorType(element, LANES)
+    def __init__(self, scalar: Any, count: int) -> None:
+        super().__init__(name=f"{count} x {scalar}")
+        self.scalar, self.count = scalar, count
+        self.llvm = ir.VectorType(_ELEMENTS[scalar], count)
 
 
 @register_model(_Vector)
@@ -37,9 +48,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
-_LANES = _Vector("Lanes", types.float64, ir.DoubleType())
-_WORDS = _Vector("Words", types.uint64, ir.IntType(64))
-_MASK = _Vector("Mask", types.boolean, ir.IntType(1))
+_LANES, _OCTET = _Vector(_FLOAT, LANES), _Vector(_FLOAT, OCTET)
 _INDEX = ir.IntType(32)
 _FUSE = ("contract",)
 
@@ -54,27 +63,27 @@ def _broadcast(context: Any, builder: Any, value: Any, source: Any, vector: _Vec
         return value
     scalar = context.cast(builder, value, source, vector.scalar)
     first = builder.insert_element(ir.Constant(vector.llvm, None), scalar, _INDEX(0))
-    return _shuffle(builder, first, [0] * LANES)
+    return _shuffle(builder, first, [0] * vector.count)
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-# Each operator maps to its LLVM instruction for every vector type that has it.
-_OPERATORS: dict[Any, dict[_Vector, Callable[..., Any]]] = {
-    operator.add: {_LANES: lambda b, x, y: b.fadd(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.add},
-    operator.sub: {_LANES: lambda b, x, y: b.fsub(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.sub},
-    operator.mul: {_LANES: lambda b, x, y: b.fmul(x, y, flags=_FUSE), _WORDS: ir.IRBuilder.mul},
-    operator.truediv: {_LANES: ir.IRBuilder.fdiv},
-    operator.lt: {_LANES: lambda b, x, y: b.fcmp_ordered("<", x, y)},
-    operator.gt: {_LANES: lambda b, x, y: b.fcmp_ordered(">", x, y)},
-    operator.and_: {_WORDS: ir.IRBuilder.and_, _MASK: ir.IRBuilder.and_},
-    operator.or_: {_WORDS: ir.IRBuilder.or_},
-    operator.xor: {_WORDS: ir.IRBuilder.xor},
-    operator.lshift: {_WORDS: ir.IRBuilder.shl},
-    operator.rshift: {_WORDS: ir.IRBuilder.lshr},
-    max: {_LANES: _larger},
+# Each operator maps to its LLVM instruction for every kind of element that has it.
+_OPERATORS: dict[Any, dict[Any, Callable[..., Any]]] = {
+    operator.add: {_FLOAT: lambda b, x, y: b.fadd(x, y, flags=_FUSE), _WORD: ir.IRBuilder.add},
+    operator.sub: {_FLOAT: lambda b, x, y: b.fsub(x, y, flags=_FUSE), _WORD: ir.IRBuilder.sub},
+    operator.mul: {_FLOAT: lambda b, x, y: b.fmul(x, y, flags=_FUSE), _WORD: ir.IRBuilder.mul},
+    operator.truediv: {_FLOAT: ir.IRBuilder.fdiv},
+    operator.lt: {_FLOAT: lambda b, x, y: b.fcmp_ordered("<", x, y)},
+    operator.gt: {_FLOAT: lambda b, x, y: b.fcmp_ordered(">", x, y)},
+    operator.and_: {_WORD: ir.IRBuilder.and_, _TRUTH: ir.IRBuilder.and_},
+    operator.or_: {_WORD: ir.IRBuilder.or_},
+    operator.xor: {_WORD: ir.IRBuilder.xor},
+    operator.lshift: {_WORD: ir.IRBuilder.shl},
+    operator.rshift: {_WORD: ir.IRBuilder.lshr},
+    max: {_FLOAT: _larger},
 }
 _OPERATORS[operator.iadd] = _OPERATORS[operator.add]
 _OPERATORS[operator.isub] = _OPERATORS[operator.sub]
@@ -82,18 +91,21 @@ _OPERATORS[operator.imul] = _OPERATORS[operator.mul]
 _OPERATORS[operator.ixor] = _OPERATORS[operator.xor]
 
 
-def _register(function: Any, instructions: dict[_Vector, Callable[..., Any]]) -> None:
+def _register(function: Any, instructions: dict[Any, Callable[..., Any]]) -> None:
     def typer(left: Any, right: Any) -> Any:
         vector, other = (left, right) if isinstance(left, _Vector) else (right, left)
-        if vector in instructions and (other == vector or isinstance(other, types.Number)):
-            return _MASK if function in (operator.lt, operator.gt) else vector
+        matches = other == vector or isinstance(other, types.Number)
+        if isinstance(vector, _Vector) and vector.scalar in instructions and matches:
+            return (
+                _Vector(_TRUTH, vector.count) if function in (operator.lt, operator.gt) else vector
+            )
         return None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = next(kind for kind in signature.args if isinstance(kind, _Vector))
         pairs = zip(values, signature.args, strict=True)
         operands = [_broadcast(context, builder, value, kind, vector) for value, kind in pairs]
-        return instructions[vector](builder, *operands)
+        return instructions[vector.scalar](builder, *operands)
 
     type_callable(function)(lambda _: typer)
     for operands in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
@@ -111,21 +123,31 @@ def splat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
+def octet(_: Any, value: Any) -> Any:
+    """The same float in eight lanes."""
+    return _OCTET(value), lambda c, b, s, v: _broadcast(c, b, v[0], value, _OCTET)
+
+
+@intrinsic
 def lane_numbers(_: Any) -> Any:
     """0.0, 1.0, 2.0 and so on."""
     return _LANES(), lambda *_: ir.Constant(_LANES.llvm, [float(i) for i in range(LANES)])
 
 
+def _bitcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.bitcast(values[0], signature.return_type.llvm)
+
+
 @intrinsic
 def as_words(_: Any, value: Any) -> Any:
     """The bits of each float."""
-    return _WORDS(_LANES), lambda c, b, s, v: b.bitcast(v[0], _WORDS.llvm)
+    return _Vector(_WORD, value.count)(value), _bitcast
 
 
 @intrinsic
 def as_floats(_: Any, value: Any) -> Any:
     """The floats with these bits."""
-    return _LANES(_WORDS), lambda c, b, s, v: b.bitcast(v[0], _LANES.llvm)
+    return _Vector(_FLOAT, value.count)(value), _bitcast
 
 
 @intrinsic
@@ -136,7 +158,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
             values[0], if_true, _broadcast(context, builder, values[2], other, _LANES)
         )
 
-    return _LANES(_MASK, chosen, other), generate
+    return _LANES(mask, chosen, other), generate
 
 
 @intrinsic
@@ -163,7 +185,7 @@ def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
     return _LANES(_LANES, coefficients), generate
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
+def _reduction(vector: _Vector, combine: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value = values[0]
         while half := value.type.count // 2:
@@ -171,17 +193,17 @@ def _reduction(combine: Callable[..., Any]) -> Any:
             value = combine(builder, _shuffle(builder, value, low), _shuffle(builder, value, high))
         return builder.extract_element(value, _INDEX(0))
 
-    return types.float64(_LANES), generate
+    return types.float64(vector), generate
 
 
 @intrinsic
 def lane_sum(_: Any, value: Any) -> Any:
-    return _reduction(ir.IRBuilder.fadd)
+    return _reduction(value, ir.IRBuilder.fadd)
 
 
 @intrinsic
 def lane_max(_: Any, value: Any) -> Any:
-    return _reduction(_larger)
+    return _reduction(value, _larger)
 
 
 @intrinsic
@@ -189,15 +211,24 @@ def first_lane(_: Any, value: Any) -> Any:
     return types.float64(_LANES), lambda c, b, s, v: b.extract_element(v[0], _INDEX(0))
 
 
+def _view(array: Any, vector: _Vector) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        return builder.bitcast(data, vector.llvm.as_pointer())
+
+    return types.CPointer(vector)(array), generate
+
+
 @intrinsic
 def lane_array(_: Any, rows: Any) -> Any:
     """View an array from `lane_rows` as `Lanes`, one for each row."""
+    return _view(rows, _LANES)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(rows)(context, builder, values[0]).data
-        return builder.bitcast(data, _LANES.llvm.as_pointer())
 
-    return types.CPointer(_LANES)(rows), generate
+@intrinsic
+def octet_array(_: Any, array: Any) -> Any:
+    """View an array from `aligned_zeros` as octets, in the order of its memory."""
+    return _view(array, _OCTET)
 
 
 @intrinsic
@@ -211,11 +242,17 @@ def is_set(_: Any, flag: Any) -> Any:
     return types.boolean(flag), generate
 
 
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Floats whose start is aligned for the widest vector loads."""
+    size = math.prod(shape)
+    memory = np.zeros(size + LANES)
+    start = -memory.ctypes.data % (8 * LANES) // 8
+    return memory[start : start + size].reshape(shape)
+
+
 def lane_rows(*counts: int) -> tuple[np.ndarray, ...]:
     """Zeroed (count, LANES) arrays, aligned for vector loads and adjacent for the cache's sake."""
-    memory = np.zeros((sum(counts) + 1) * LANES)
-    start = -memory.ctypes.data % (8 * LANES) // 8
-    rows = memory[start : start + sum(counts) * LANES].reshape(-1, LANES)
+    rows = aligned_zeros(sum(counts), LANES)
     arrays = []
     for count in counts:
         arrays.append(rows[:count])

@@ -18,7 +18,7 @@ from engine.kernels.lanes import (
     where,
 )
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MIX_FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _MIX_SECOND = np.uint64(0x94D049BB133111EB)
 
@@ -29,7 +29,7 @@ _SPARE, _HAS_SPARE = 4, 5
 @inlined
 def mix(z: Words) -> Words:
     """SplitMix64's bijection, on lanes or on one uint64."""
-    z = z + _GOLDEN
+    z = z + GOLDEN
     z = (z ^ (z >> np.uint64(30))) * _MIX_FIRST
     z = (z ^ (z >> np.uint64(27))) * _MIX_SECOND
     return z ^ (z >> np.uint64(31))

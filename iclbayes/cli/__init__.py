@@ -12,7 +12,7 @@ import typer
 import iclbayes
 from engine.errors import InputError, RunError
 from engine.progress import LOG
-from iclbayes.cli import general, regression, sweeps
+from iclbayes.cli import general, ginc, regression, sweeps
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +24,10 @@ app = typer.Typer(
 app.command()(regression.risk)
 app.command()(regression.predict)
 app.command()(sweeps.sweep)
+ginc_app = typer.Typer(no_args_is_help=True, help="GINC: generate, score and evaluate.")
+for _command in (ginc.generate, ginc.score, ginc.evaluate, ginc.orderings, ginc.theory):
+    ginc_app.command()(_command)
+app.add_typer(ginc_app, name="ginc")
 app.command()(general.plot)
 app.command()(general.presets)
 

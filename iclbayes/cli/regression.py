@@ -37,10 +37,8 @@ def risk(
         diagnostics=diagnostics or None,
         bounds=bounds or None,
     )
-    try:
+    with shared.then_writing(result, output, plot):
         _print_risks(result)
-    finally:  # A closed pipe, as after `| head`, must not cost the files.
-        shared.write_outputs(result, output, plot)
     if "posterior_weight" in result and output is None and plot is None:
         shared.note("The diagnostics are not in this table: add -o or --plot to keep them.")
 

@@ -1,6 +1,7 @@
 """Options and output handling that several commands have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -36,6 +37,7 @@ Diagnostics = Annotated[bool, switch("--diagnostics", "Add posterior weights, Ps
 Bounds = Annotated[bool, switch("--bounds", "Add upper bounds and the large-k limits.")]
 Json = Annotated[bool, switch("--json", "Print JSON.")]
 OptionalOutput = Annotated[str | None, option("OUT.nc", "Save the result.", "-o", "--output")]
+Folder = Annotated[str, option("DIR", "The folder to write.", "-o", "--output")]
 PlotPath = Annotated[str | None, option("OUT.png", "Plot the result: PNG, PDF or SVG.", "--plot")]
 
 
@@ -59,6 +61,20 @@ def write_outputs(result: "xr.Dataset", output: str | None, plot: str | None) ->
     if plot is not None:
         iclbayes.plot(result, plot)
         note(f"wrote {plot}")
+
+
+@contextmanager
+def then_writing(result: "xr.Dataset", output: str | None, plot: str | None) -> Iterator[None]:
+    """Print inside this. A closed pipe, as after `| head`, then does not cost the files."""
+    try:
+        yield
+    finally:
+        write_outputs(result, output, plot)
+
+
+def given(**flags: str | None) -> dict[str, Any]:
+    """The flags that were set, so that the others keep their functions' defaults."""
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def note(text: str) -> None:

@@ -16,13 +16,18 @@ from iclbayes.plotting.style import paper_style, save_figure
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# By a result's kind: the module whose `draw` plots it.
+# By a result's kind: the module and the function that draw it.
 _DRAWN_BY = {
-    "risk": "risk",
-    "bounds": "bounds",
-    "sweep": "sweep",
-    "evaluation": "evaluation",
-    "scalar-demo": "scalar_demo",
+    "risk": ("risk", "draw"),
+    "bounds": ("bounds", "draw"),
+    "sweep": ("sweep", "draw"),
+    "evaluation": ("evaluation", "draw"),
+    "scalar-demo": ("scalar_demo", "draw"),
+    "ginc-parameters": ("ginc", "draw_parameters"),
+    "ginc-score": ("ginc", "draw_score"),
+    "ginc-evaluation": ("ginc", "draw_evaluation"),
+    "ginc-orderings": ("ginc", "draw_orderings"),
+    "ginc-theory": ("ginc", "draw_theory"),
 }
 _INDEXED = ("predictor", "example_length", "n_examples", "k")
 
@@ -55,11 +60,11 @@ def plot(
     )
     for dim, value in (select or {}).items():
         dataset = dataset.isel({dim: [_position(dataset, dim, value)]})
+    module, function = _DRAWN_BY[kind]
+    draw = getattr(importlib.import_module(f"{__name__}.{module}"), function)
     with paper_style():
         try:
-            figure: Figure = importlib.import_module(f"{__name__}.{_DRAWN_BY[kind]}").draw(
-                dataset, **options
-            )
+            figure: Figure = draw(dataset, **options)
         except KeyError as missing:
             raise InputError(f"{source}: not a whole {kind} result: {missing.args[0]}") from None
         if path is not None:

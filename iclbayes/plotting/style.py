@@ -61,11 +61,13 @@ def save_figure(figure: "Figure", path: PathLike) -> None:
         figure.savefig(draft, format=ending)
 
 
-def panels(rows: int, columns: int, height: float = 2.8, **options: Any) -> tuple["Figure", Any]:
+def panels(
+    rows: int, columns: int, height: float = 2.8, width: float = 3.5, **options: Any
+) -> tuple["Figure", Any]:
     """A figure and its (rows, columns) array of axes."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(max(3.5 * columns, 4.8), height * rows + 0.3), layout="constrained")
+    figure = Figure(figsize=(max(width * columns, 4.8), height * rows + 0.3), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
@@ -140,5 +142,6 @@ def legend(figure: "Figure", axes: "Axes") -> None:
     if rings:
         handles.append(type(rings[0])([], [], ls="", marker="o", color="0.3", mfc="white"))
         labels.append("carried by rare prompts")
-    columns = min(len(labels), int(figure.get_figwidth() / 1.7))
+    inches = 0.6 + 0.06 * max(map(len, labels), default=0)
+    columns = max(1, min(len(labels), int(figure.get_figwidth() / inches)))
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)

@@ -1,0 +1,184 @@
+"""Resolving a config, a preset or a dataset's folder into one GINC dataset's definition."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray as xr
+
+from engine.errors import InputError
+from engine.io.documents import ConfigLike, Document, load_document
+from engine.io.results import labelled, load_result
+from engine.io.schema import checked, flattened, read_seed, validate
+from engine.resources import check_memory
+from engine.settings import Level
+from hmm_ginc.model import GincModel, draw_model, uniform_tokens
+from hmm_ginc.settings import (
+    PRESETS,
+    RECIPE_DEFAULTS,
+    DocumentSettings,
+    GincSettings,
+    PromptSettings,
+    read_preset,
+)
+
+PARAMETERS_FILE = "parameters.nc"
+_MATRICES = {
+    "memory": (("entity", "property"), "token that the state emits"),
+    "entity_transition": (("entity", "next_entity"), "entity transition probability"),
+    "property_transition": (
+        ("concept", "property", "next_property"),
+        "property transition probability",
+    ),
+    "start": (("concept", "state"), "probability of the first state"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class GincConfig:
+    """A resolved GINC dataset. `load_ginc` makes one. The model's held-out concepts come last."""
+
+    model: GincModel
+    held_out: int
+    documents: DocumentSettings
+    prompts: PromptSettings
+    seed: int
+    recipe: Mapping[str, Any]  # The settings that drew the model, unless it was given.
+
+    @cached_property
+    def pretraining(self) -> GincModel:
+        """The law of the documents."""
+        if self.documents.random_tokens:
+            return uniform_tokens(self.model.vocabulary)
+        return self.model.subset(range(self.documents.concepts or self.seen_concepts))
+
+    @property
+    def seen_concepts(self) -> int:
+        return self.model.concepts - self.held_out
+
+    def prompt_concepts(self, kind: str) -> range:
+        if kind == "seen":
+            return range(self.prompts.concepts or self.seen_concepts)
+        if not self.held_out:
+            raise InputError(
+                f"kind: {kind} prompts need held-out concepts, and this model has none"
+            )
+        return range(self.seen_concepts, self.model.concepts)
+
+    def settings(self) -> dict[str, Any]:
+        """The config as keys and values that resolve to this same config."""
+        return {
+            "model": self.recipe
+            or {**_as_settings(self.model), "held_out_concepts": self.held_out},
+            "documents": flattened(self.documents),
+            "prompts": flattened(self.prompts),
+            "seed": self.seed,
+        }
+
+    def parameters(self) -> xr.Dataset:
+        """The matrices as a result, which also holds the config."""
+        arrays = {name: (dims, getattr(self.model, name)) for name, (dims, _) in _MATRICES.items()}
+        result = xr.Dataset(arrays, {"token": list(self.model.token_names)})
+        result["held_out"] = "concept", np.arange(self.model.concepts) >= self.seen_concepts
+        names = {name: text for name, (_, text) in _MATRICES.items()}
+        names |= {"token": "token's name", "held_out": "no document comes from the concept"}
+        return labelled(result, "ginc-parameters", self.settings(), names)
+
+
+GincLike: TypeAlias = GincConfig | GincModel | ConfigLike
+
+
+def _as_settings(model: GincModel) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in fields(model)}
+
+
+def load_ginc(
+    source: GincLike = None, *, preset: str | None = None, seed: int | str | None = None
+) -> GincConfig:
+    """Resolve a dataset's folder, a config file or mapping, or a `GincModel`. None is `published`.
+
+    >>> load_ginc({"model": {"concepts": 7}}).pretraining.concepts
+    7
+    """
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        source = _from_folder(Path(source))
+    if isinstance(source, GincConfig):
+        if preset is not None:
+            raise InputError("preset: contradicts the dataset that was given")
+        config = source
+    else:
+        config = resolve(
+            load_document({"model": source} if isinstance(source, GincModel) else source), preset
+        )
+    return config if seed is None else replace(config, seed=checked("seed", read_seed, seed))
+
+
+def resolve(document: Document, preset: str | None = None) -> GincConfig:
+    if isinstance(own := document.data.get("model"), GincModel):
+        document = replace(document, data={**document.data, "model": _as_settings(own)})
+    given = flattened(validate(GincSettings, document), only_given=True)
+    name = checked("preset", read_preset, preset or given.get("preset", "published"))
+    level = Level({**PRESETS[name][1], **given}, dict.fromkeys(given, document))
+    model, held_out, recipe = _model(level)
+    for key in ("documents.concepts", "prompts.concepts"):
+        if level.values.get(key, 1) > model.concepts - held_out:
+            raise level.error(key, f"expected at most the model's {model.concepts - held_out}")
+    documents = DocumentSettings(**level.section("documents."))
+    prompts = PromptSettings(**level.section("prompts."))
+    return GincConfig(model, held_out, documents, prompts, given.get("seed", 0), recipe)
+
+
+def _model(level: Level) -> tuple[GincModel, int, dict[str, Any]]:
+    own = level.section("model.")
+    if not own.keys() & _MATRICES.keys():
+        recipe: dict[str, Any] = RECIPE_DEFAULTS | own
+        sizes = recipe.copy()
+        sizes["concepts"] += (held_out := sizes.pop("held_out_concepts"))
+        entries = (
+            sizes["concepts"] * sizes["properties"] * (sizes["properties"] + sizes["entities"])
+        )
+        check_memory(80 * entries, "this model")
+        return draw_model(**sizes), held_out, recipe
+    for key in ("memory", "entity_transition", "property_transition"):
+        if key not in own:
+            raise level.error(f"model.{key}", "is missing; your own model needs all three matrices")
+    held_out = own.pop("held_out_concepts", 0)
+    with level.placing("model."):
+        model = GincModel(**{key: own.pop(key, None) for key in (*_MATRICES, "vocabulary")})
+    if held_out >= model.concepts:
+        raise level.error(
+            "model.held_out_concepts", f"expected fewer than the {model.concepts} given"
+        )
+    actual = {
+        "entities": model.entities,
+        "properties": model.properties,
+        "concepts": model.concepts - held_out,
+    }
+    for key, value in own.items():
+        if actual.get(key) != value:
+            raise level.error(f"model.{key}", "contradicts the matrices that are given")
+    return model, held_out, {}
+
+
+def _from_folder(folder: Path) -> GincConfig:
+    if not (folder / PARAMETERS_FILE).exists():
+        if not (folder / "parameters.json").exists():
+            raise InputError(f"{folder}: not a whole GINC dataset; it has no {PARAMETERS_FILE}")
+        # The published matrices, whose second half is held out.
+        matrices = load_document(folder / "parameters.json")
+        held_out = len(matrices.data.get("property_transition") or ()) // 2
+        settings = {"model": {"held_out_concepts": held_out, **matrices.data}}
+        lines = {f"model.{key}": line for key, line in matrices.lines.items()}
+        return resolve(Document(settings, matrices.source, lines))
+    stored = load_result(folder / PARAMETERS_FILE, kind="ginc-parameters")
+    settings = json.loads(stored.attrs["config"])
+    # The stored matrices are the truth, whatever a later NumPy would draw from the recipe.
+    own: dict[str, Any] = {name: stored[name].values for name in _MATRICES}
+    own |= {"vocabulary": stored.sizes["token"], "held_out_concepts": stored.held_out.values.sum()}
+    config = resolve(Document({**settings, "model": own}, str(folder / PARAMETERS_FILE)))
+    return config if "memory" in settings["model"] else replace(config, recipe=settings["model"])

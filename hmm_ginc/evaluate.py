@@ -1,0 +1,131 @@
+"""In-context accuracy by example length and count, for any predictors beside the Bayesian ones."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from engine.io.documents import Document
+from engine.io.results import labelled
+from engine.io.schema import checked, choice, flattened, validate
+from engine.moments import Moments, combine
+from engine.progress import progress_bar
+from engine.resources import thread_count
+from hmm_ginc.config import GincConfig, GincLike, load_ginc
+from hmm_ginc.inference import DEFAULT_EPS, read_eps
+from hmm_ginc.predictors import NextTokens, Panel
+from hmm_ginc.sampling import GincPrompts, cell_batches, read_kind
+from hmm_ginc.settings import PromptSettings, read_prompt_count
+
+_MEANS = {
+    "accuracy": "share of prompts answered right",
+    "log_loss": "nats for the label; infinite if the predictor ever gives it probability 0",
+    "true_concept_posterior": "posterior probability of the prompt's concept",
+    "impossible": "share of prompts to which the predictor gives probability 0",
+}
+LONG_NAMES = {
+    **_MEANS,
+    "predictor": "predictor",
+    "example_length": "tokens in an example",
+    "n_examples": "examples before the test input",
+    "too_long": "the prompts exceed the predictor's context, so it was not asked",
+    "unanswerable": "share of prompts left out, as their own concept cannot produce them",
+    "prompts": "prompts scored",
+}
+
+read_label = choice("label", ("likeliest", "sampled"))
+Counts = str | int | Sequence[int] | np.ndarray | None
+
+
+def with_grid(
+    config: GincConfig, prompts: Any, example_length: Counts, n_examples: Counts
+) -> GincConfig:
+    """The dataset with parts of its grid of prompts replaced."""
+    count = None if prompts is None else checked("prompts", read_prompt_count, prompts)
+    given = {"count": count, "example_length": example_length, "n_examples": n_examples}
+    changes = flattened(validate(PromptSettings, Document(given)), only_given=True)
+    return replace(config, prompts=config.prompts.model_copy(update=changes))
+
+
+def ginc_evaluate(
+    dataset: GincLike = None,
+    predictors: NextTokens = None,
+    *,
+    kind: str = "seen",
+    label: str = "likeliest",
+    eps: float | str = DEFAULT_EPS,
+    prompts: int | str | None = None,
+    example_length: Counts = None,
+    n_examples: Counts = None,
+    seed: int | str | None = None,
+    threads: int | str | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Score `strict`, `smoothed`, `prompt_aware` and your predictors on the same prompts.
+
+    A predictor maps token ids (prompts, length) to next-token probabilities (prompts, tokens).
+    By default the prompts are those in the dataset's files. `kind` is as in `ginc_prompts`, and
+    `label` is "likeliest" or "sampled".
+
+    >>> result = ginc_evaluate(example_length=10, n_examples=64, prompts=100)
+    >>> result.accuracy.values.ravel()
+    array([0., 1., 1.])
+    """
+    config = with_grid(load_ginc(dataset, seed=seed), prompts, example_length, n_examples)
+    kind, label = checked("kind", read_kind, kind), checked("label", read_label, label)
+    panel = Panel(config, predictors, kind, checked("eps", read_eps, eps), thread_count(threads))
+    lengths, counts, size = (
+        config.prompts.example_length,
+        config.prompts.n_examples,
+        config.prompts.count,
+    )
+    tokens = np.outer(lengths + 1, counts + 1) - 2
+    estimates = np.full((len(_MEANS), 2, len(panel.names), *tokens.shape), np.nan)
+    scored = np.zeros(tokens.shape, np.int64)
+    fits = np.array([[panel.fits(name, n) for n in tokens.flat] for name in panel.names])
+    with progress_bar("prompts", tokens.sum(), progress) as advance:
+        for i, j in np.ndindex(tokens.shape):
+            batches = cell_batches(config, kind, lengths[i], counts[j], size, panel.threads)
+            scored[i, j] = _score_cell(panel, batches, label, estimates[..., i, j])
+            advance(tokens[i, j])
+    cell = "example_length", "n_examples"
+    result = xr.Dataset(
+        {"prompts": (cell, scored), "unanswerable": (cell, 1 - scored / size)},
+        {"predictor": panel.names, "example_length": lengths, "n_examples": counts},
+        {"eps": panel.eps, "prompt_kind": kind, "label": label},
+    )
+    result["too_long"] = ("predictor", *cell), ~fits.reshape(-1, *tokens.shape)
+    for name, (mean, stderr) in zip(_MEANS, estimates, strict=True):
+        result[name] = ("predictor", *cell), mean
+        result[f"{name}_stderr"] = ("predictor", *cell), stderr
+    return labelled(result, "ginc-evaluation", config.settings(), LONG_NAMES)
+
+
+def _score_cell(panel: Panel, batches: Iterable[GincPrompts], label: str, out: np.ndarray) -> int:
+    """Fill `out` (mean, value or error, predictor), and return the number of prompts scored."""
+    parts: dict[tuple[int, int], list[Moments]] = defaultdict(list)
+    scored = 0
+    for batch in batches:
+        batch = GincPrompts(*(field[batch.answerable] for field in batch))
+        labels = batch.label if label == "likeliest" else batch.sampled_label
+        scored += len(labels)
+        for column, name in enumerate(panel.names):
+            if not len(labels) or not panel.fits(name, batch.tokens.shape[1]):
+                continue
+            answer = panel.ask(name, batch)
+            possible = answer.laws.sum(axis=1) > 0
+            with np.errstate(divide="ignore", invalid="ignore"):
+                losses = -np.log(answer.laws[np.arange(len(labels)), labels])
+                samples = answer.credit(labels), losses, answer.true_concept, 1.0 - possible
+                for row, sample in enumerate(samples):
+                    parts[row, column].append(Moments.of(np.asarray(sample)))
+    for (row, column), moments in parts.items():
+        if any(np.isinf(part.mean) for part in moments):
+            out[row, :, column] = np.inf
+        else:
+            whole = combine(moments)
+            out[row, :, column] = whole.mean, whole.stderr if whole.size > 1 else np.inf
+    return scored

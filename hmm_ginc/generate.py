@@ -1,0 +1,142 @@
+"""Writing a dataset in the published file formats, with its parameters in netCDF."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from engine.errors import InputError
+from engine.io.documents import to_json
+from engine.io.files import filling, is_vacant
+from engine.io.results import save_result
+from engine.io.text import PathLike
+from engine.progress import progress_bar
+from engine.resources import thread_count
+from hmm_ginc.config import PARAMETERS_FILE, GincConfig, GincLike, load_ginc
+from hmm_ginc.model import GincModel
+from hmm_ginc.sampling import SPLITS, cell_batches, ginc_documents
+from hmm_ginc.tokens import Tokenizer
+
+_TOKENS_IN_A_BATCH = 2**20
+_LEAST_BYTES_A_TOKEN = 4
+_PROMPT_FILES = {"seen": "id", "ood": "ood"}
+
+Record = dict[str, Any]
+
+
+def ginc_generate(
+    config: GincLike,
+    folder: PathLike,
+    *,
+    preset: str | None = None,
+    seed: int | str | None = None,
+    threads: int | str | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Write the documents, the prompts, a tokenizer and the parameters, and return the last.
+
+    The folder must be new or empty, or hold this same dataset. Nothing appears in it until all
+    is written, and `parameters.nc` comes last.
+    """
+    dataset, cores = load_ginc(config, preset=preset, seed=seed), thread_count(threads)
+    _check_folder(Path(folder), dataset)
+    kinds = list(_PROMPT_FILES)[: 2 if dataset.held_out else 1]
+    sizes, grid, parameters = dataset.documents, dataset.prompts, dataset.parameters()
+    tokens = sizes.train * sizes.train_length + sizes.val * sizes.val_length
+    tokens += (
+        len(kinds) * grid.count * int((grid.example_length + 1).sum() * (grid.n_examples + 1).sum())
+    )
+    with (
+        filling(folder, last=PARAMETERS_FILE) as draft,
+        progress_bar("tokens", tokens, progress) as advance,
+    ):
+        if (free := shutil.disk_usage(draft).free) < _LEAST_BYTES_A_TOKEN * tokens:
+            raise InputError(
+                f"{folder}: {tokens:,} tokens would not fit in the {free / 1e9:,.1f} GB free"
+            )
+        for split in SPLITS:
+            _write(draft / split, _documents(dataset, split, cores), advance)
+        for kind in kinds:
+            for length in grid.example_length:
+                name = f"{_PROMPT_FILES[kind]}_prompts_randomsample_{length}"
+                _write(draft / name, _prompts(dataset, kind, int(length), cores), advance)
+        (draft / "tokenizer.json").write_text(json.dumps(_tokenizer(dataset.model)))
+        save_result(parameters, draft / PARAMETERS_FILE)
+    return parameters
+
+
+def _check_folder(folder: Path, dataset: GincConfig) -> None:
+    if is_vacant(folder):
+        return
+    if not (folder / PARAMETERS_FILE).exists():
+        raise InputError(f"{folder}: is not empty; choose a new folder")
+    if json.loads(to_json(load_ginc(folder).settings())) != json.loads(to_json(dataset.settings())):
+        raise InputError(f"{folder}: holds a dataset of another config; choose a new folder")
+
+
+def _write(stem: Path, records: Iterable[Record], advance: Callable[[float], None]) -> None:
+    with open(f"{stem}.json", "w", newline="\n") as lines, open(f"{stem}.txt", "w") as twin:
+        for record in records:
+            lines.write(json.dumps(record, separators=(",", ":")) + "\n")
+            twin.write(record["text"] + " / ")
+            advance(record["text"].count(" ") + 1)
+
+
+def _documents(dataset: GincConfig, split: str, threads: int) -> Iterator[Record]:
+    count, length = (getattr(dataset.documents, split + end) for end in ("", "_length"))
+    tokenizer, size = Tokenizer(dataset.model), max(1, _TOKENS_IN_A_BATCH // length)
+    for first in range(0, count, size):
+        batch = ginc_documents(
+            dataset, min(size, count - first), length, first=first, split=split, threads=threads
+        )
+        for tokens, states, concept in zip(*batch, strict=True):
+            text = tokenizer.text(tokens)
+            yield {
+                "text": text,
+                "hmm_idx": int(concept),
+                "hmm_type": "ID",
+                "hiddens": states.tolist(),
+            }
+
+
+def _prompts(dataset: GincConfig, kind: str, length: int, threads: int) -> Iterator[Record]:
+    model, tokenizer, grid = dataset.model, Tokenizer(dataset.model), dataset.prompts
+    first_concept = dataset.prompt_concepts(kind).start
+    for examples in grid.n_examples.tolist():
+        for batch in cell_batches(dataset, kind, length, examples, grid.count, threads):
+            entities, properties = (
+                part.tolist() for part in divmod(batch.states[:, -1], model.properties)
+            )
+            for row, tokens in enumerate(batch.tokens):
+                yield {
+                    "text": tokenizer.text(tokens),
+                    "label": model.token_names[batch.label[row]],
+                    "n_examples": examples,
+                    "x": tokenizer.text(tokens[1 - length :]).split(),
+                    "hmm_id": int(batch.concept[row]) - first_concept,
+                    "hmm_type": f"{_PROMPT_FILES[kind].upper()}_sample",
+                    "slot_pattern": [*properties[row], 0],
+                    "test_value": entities[row][-1],
+                    "sampled_label": model.token_names[batch.sampled_label[row]],
+                    "answerable": bool(batch.answerable[row]),
+                }
+
+
+def _tokenizer(model: GincModel) -> dict[str, Any]:
+    """A word-level tokenizer in Hugging Face's format. Its ids are the model's plus one."""
+    names = ("[endoftext]", *model.token_names)
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {
+        "version": "1.0",
+        **dict.fromkeys(("truncation", "padding", "normalizer", "post_processor", "decoder")),
+        "added_tokens": [{"id": 0, "special": True, "content": names[0], **flags}],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {
+            "type": "WordLevel",
+            "vocab": {name: index for index, name in enumerate(names)},
+            "unk_token": "<unk>",
+        },
+    }

@@ -1,0 +1,1 @@
+"""The Numba code of GINC. It sees only arrays."""

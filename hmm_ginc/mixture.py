@@ -1,0 +1,139 @@
+"""Weighted hypotheses about a sequence, and their exact posterior."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.kernels.lanes import OCTET, aligned_zeros
+from engine.resources import ordered_map
+from hmm_ginc.kernels.forward import Chains, Sequences, forward
+from hmm_ginc.model import GincModel
+
+_TOKENS_IN_A_CHUNK = 2**16
+
+
+class Belief(NamedTuple):
+    """One row for each reported prefix. An impossible one has -inf, and zeros for its laws."""
+
+    log_likelihood: np.ndarray  # (prefixes,): under the whole mixture.
+    concept_log_likelihood: np.ndarray  # (prefixes, concepts)
+    concept_posterior: np.ndarray  # (prefixes, concepts)
+    next_token: np.ndarray  # (prefixes, tokens), or no columns if it was not asked for.
+
+
+def start_at_property(model: GincModel, properties: np.ndarray) -> np.ndarray:
+    """Laws (..., states) with a uniform entity and these properties."""
+    return (
+        np.asarray(np.arange(model.states) % model.properties == properties[..., None])
+        / model.entities
+    )
+
+
+class Mixture:
+    """Equally likely hypotheses: each concept, with each of its `starts` (concepts, laws, states).
+
+    Transitions are mixed with `eps` of the uniform law. With an `example_length`, the chain
+    restarts after each example and its delimiter.
+    """
+
+    def __init__(
+        self,
+        model: GincModel,
+        starts: np.ndarray | None = None,
+        eps: float = 0.0,
+        example_length: int = 0,
+    ) -> None:
+        starts = model.start[:, None] if starts is None else starts
+        self.model, self.starts_a_concept = model, starts.shape[1]
+        self.hypotheses = model.concepts * self.starts_a_concept
+        order = np.argsort(model.memory.ravel(), kind="stable")
+        first = np.searchsorted(model.memory.ravel()[order], np.arange(model.vocabulary + 1))
+        self._most_states_a_token = int(np.diff(first).max())
+        entity, property_ = np.divmod(order, model.properties)
+        entity_transition = np.ascontiguousarray((1 - eps) * model.entity_transition.T)
+        period = example_length + 1 if example_length else 0
+        self._blocks = []
+        for block in range(0, self.hypotheses, OCTET):
+            lanes = np.arange(block, min(block + OCTET, self.hypotheses))
+            concept, law = np.divmod(lanes, self.starts_a_concept)
+            moves = _in_lanes(model.property_transition[concept].T)
+            start = _in_lanes(starts[concept, law][:, order].T)
+            shared = first, entity, property_, entity_transition
+            self._blocks.append(Chains(*shared, moves, start, eps / model.states, period))
+
+    @classmethod
+    def prompt_aware(cls, model: GincModel, example_length: int) -> "Mixture":
+        """The law of prompts: it knows where examples restart, and infers their start property."""
+        starts = start_at_property(model, np.arange(1, model.properties))
+        return cls(
+            model, np.broadcast_to(starts, (model.concepts, *starts.shape)), 0.0, example_length
+        )
+
+    def infer(
+        self,
+        sequences: np.ndarray | Sequence[np.ndarray],
+        *,
+        every_position: bool = False,
+        next_token: bool = True,
+        threads: int = 1,
+    ) -> Belief:
+        """The belief after each sequence of valid token ids, or after each of its prefixes."""
+        ends = np.cumsum([len(sequence) + 1 for sequence in sequences]) // _TOKENS_IN_A_CHUNK
+        cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(sequences)]
+        chunks = (sequences[low:high] for low, high in pairwise(cuts))
+        with ordered_map(
+            partial(self._infer, every_position, next_token), chunks, threads
+        ) as parts:
+            return Belief(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _infer(
+        self,
+        every_position: bool,
+        next_token: bool,
+        chunk: np.ndarray | Sequence[np.ndarray],
+        stop: np.ndarray,
+    ) -> Belief:
+        bounds = np.cumsum([0, *map(len, chunk)])
+        tokens = chunk.flatten() if isinstance(chunk, np.ndarray) else np.concatenate(chunk)
+        sequences = Sequences(tokens.astype(np.int64, copy=False), bounds, every_position)
+        prefixes = len(chunk) + every_position * len(tokens)
+        mantissas, exponents, weights = aligned_zeros(3, len(self._blocks), prefixes, OCTET)
+        scratch = aligned_zeros(2, self._most_states_a_token, OCTET)
+
+        def run(laws: np.ndarray) -> None:
+            for chains, *arrays in zip(self._blocks, mantissas, exponents, weights, strict=True):
+                forward(chains, sequences, *arrays, laws, scratch, stop)
+
+        def by_concept(values: np.ndarray) -> np.ndarray:
+            flat = values.transpose(1, 0, 2).reshape(prefixes, -1)[:, : self.hypotheses]
+            return flat.reshape(prefixes, self.model.concepts, self.starts_a_concept)
+
+        run(np.zeros((0, 0)))
+        with np.errstate(divide="ignore"):
+            logs = np.log(mantissas) + np.log(2) * exponents
+        by_concepts = _log_sum_exp(by_concept(logs))
+        total = _log_sum_exp(by_concepts)
+        normaliser = np.where(np.isfinite(total), total, 0)[:, None]
+        laws = np.zeros((prefixes, self.model.vocabulary * next_token))
+        if next_token:
+            np.divide(np.exp(logs - normaliser), mantissas, out=weights, where=mantissas > 0)
+            run(laws)
+        return Belief(
+            total - np.log(self.hypotheses),
+            by_concepts - np.log(self.starts_a_concept),
+            np.exp(by_concepts - normaliser),
+            laws,
+        )
+
+
+def _in_lanes(values: np.ndarray) -> np.ndarray:
+    lanes = aligned_zeros(*values.shape[:-1], OCTET)
+    lanes[..., : values.shape[-1]] = values
+    return lanes
+
+
+def _log_sum_exp(logs: np.ndarray) -> np.ndarray:
+    return np.asarray(np.logaddexp.reduce(logs, axis=-1))

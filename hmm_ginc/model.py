@@ -1,0 +1,147 @@
+"""The mixture's parameters, and the recipe that draws them."""
+
+import itertools
+import string
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from engine.io.schema import array, integer, whole_array
+from engine.model import MismatchError, read_fields
+
+DELIMITER = 0
+MAX_VOCABULARY = 16_277  # The delimiter, then one, two or three distinct letters.
+MAX_FACTOR = 1024
+MAX_CONCEPTS = 4096
+_TOLERANCE = 1e-5  # Wide enough for matrices saved as float32.
+
+read_vocabulary = integer(2, MAX_VOCABULARY)
+read_memory = whole_array(2, 0, MAX_VOCABULARY - 1)
+
+
+def read_laws(axes: int) -> Any:
+    return array(axes, 0, 1 + _TOLERANCE)
+
+
+@dataclass(frozen=True, eq=False)
+class GincModel:
+    """Concepts that share a memory and an entity chain. Each has a property chain and a start law.
+
+    State `entity * properties + property` emits token `memory[entity, property]`, and property 0
+    emits the delimiter, token 0. `start` is uniform if left out, and `vocabulary` just holds the
+    memory's tokens.
+    """
+
+    memory: np.ndarray  # (entities, properties)
+    entity_transition: np.ndarray  # (entities, entities), from row to column.
+    property_transition: np.ndarray  # (concepts, properties, properties)
+    start: np.ndarray = None  # type: ignore[assignment]  # (concepts, states)
+    vocabulary: int = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        read_fields(self, memory=read_memory, entity_transition=read_laws(2))
+        read_fields(self, property_transition=read_laws(3))
+        if self.properties < 2 or self.memory[:, 0].any():
+            raise MismatchError(
+                "memory", "expected a first column of 0, the delimiter, then others"
+            )
+        if self.start is None:
+            object.__setattr__(
+                self, "start", np.full((self.concepts, self.states), 1 / self.states)
+            )
+        if self.vocabulary is None:
+            object.__setattr__(self, "vocabulary", max(2, self.memory.max() + 1))
+        read_fields(self, start=read_laws(2), vocabulary=read_vocabulary)
+        if self.memory.max() >= self.vocabulary:
+            problem = f"holds token {self.memory.max()}; the vocabulary has {self.vocabulary}"
+            raise MismatchError("memory", problem)
+        self._check_laws("entity_transition", self.entities, self.entities)
+        self._check_laws("property_transition", self.concepts, self.properties, self.properties)
+        self._check_laws("start", self.concepts, self.states)
+
+    def _check_laws(self, name: str, *shape: int) -> None:
+        laws = getattr(self, name)
+        if laws.shape != shape:
+            raise MismatchError(name, f"has shape {laws.shape}; expected {shape}")
+        sums = laws.sum(axis=-1)
+        worst = np.unravel_index(np.abs(sums - 1).argmax(), sums.shape)
+        if abs(sums[worst] - 1) > _TOLERANCE:
+            row = "".join(f"[{index}]" for index in worst)
+            raise MismatchError(name, f"row {row} sums to {sums[worst]:.8g}; expected 1")
+        if abs(sums[worst] - 1) > 1e-12:  # Saved matrices must come back bit for bit.
+            object.__setattr__(self, name, laws / sums[..., None])
+
+    @property
+    def entities(self) -> int:
+        return int(self.memory.shape[0])
+
+    @property
+    def properties(self) -> int:
+        return int(self.memory.shape[1])
+
+    @property
+    def states(self) -> int:
+        return int(self.memory.size)
+
+    @property
+    def concepts(self) -> int:
+        return len(self.property_transition)
+
+    @cached_property
+    def token_names(self) -> tuple[str, ...]:
+        """`/`, `a` to `z`, then ordered pairs and triples of distinct letters."""
+        words = (itertools.permutations(string.ascii_lowercase, length) for length in (1, 2, 3))
+        names = map("".join, itertools.chain(["/"], *words))
+        return tuple(itertools.islice(names, self.vocabulary))
+
+    def subset(self, concepts: range) -> "GincModel":
+        """The model with only these concepts."""
+        return replace(
+            self, property_transition=self.property_transition[concepts], start=self.start[concepts]
+        )
+
+
+def uniform_tokens(vocabulary: int) -> GincModel:
+    """Independent uniform tokens, as a model of one concept."""
+    transition = np.full((1, vocabulary, vocabulary), 1 / vocabulary)
+    return GincModel(np.arange(vocabulary)[None], np.ones((1, 1)), transition)
+
+
+def draw_model(
+    *,
+    entities: int,
+    properties: int,
+    vocabulary: int,
+    concepts: int,
+    property_temperature: float,
+    entity_temperature: float,
+    start_temperature: float,
+    entity_stickiness: float,
+    seed: int,
+    entity_seed: int,
+) -> GincModel:
+    """The published recipe. The order of the draws is what regenerates the published matrices."""
+    rng, starts, transitions = np.random.RandomState(seed), [], []
+    memory = rng.randint(1, vocabulary, (entities, properties))
+    memory[:, 0] = DELIMITER
+    for _ in range(concepts):
+        starts.append(_random_law(rng, entities * properties, start_temperature))
+        transitions.append(_mixed_permutations(rng, properties, property_temperature))
+    moves = _mixed_permutations(np.random.RandomState(entity_seed), entities, entity_temperature)
+    sticky = entity_stickiness * np.eye(entities) + (1 - entity_stickiness) * moves
+    return GincModel(memory, sticky, np.array(transitions), np.array(starts), vocabulary)
+
+
+def _random_law(rng: np.random.RandomState, size: int, temperature: float) -> np.ndarray:
+    logits = (rng.rand(size) - 0.5) / temperature
+    weights = np.exp(logits - logits.max())
+    return np.asarray(weights / weights.sum())
+
+
+def _mixed_permutations(rng: np.random.RandomState, size: int, temperature: float) -> np.ndarray:
+    matrix = np.zeros((size, size))
+    for weight in _random_law(rng, size, temperature):
+        matrix[np.arange(size), rng.permutation(size)] += weight
+    return matrix

@@ -1,0 +1,128 @@
+"""The slides' theory as numbers: r_n(theta), and the KL from the prompt law to each concept."""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from engine.io.results import labelled
+from engine.io.schema import checked, number
+from engine.moments import Moments, combine
+from engine.progress import progress_bar
+from engine.resources import thread_count
+from hmm_ginc import evaluate
+from hmm_ginc.config import GincConfig, GincLike, load_ginc
+from hmm_ginc.inference import DEFAULT_EPS
+from hmm_ginc.mixture import Mixture
+from hmm_ginc.model import GincModel
+from hmm_ginc.sampling import cell_batches
+
+_LONG_NAMES = {
+    **evaluate.LONG_NAMES,
+    "true_concept": "concept of the prompts, theta*",
+    "concept": "concept, theta",
+    "r_n": "log(p(prompt | theta) / p(prompt | theta*)) / n, with smoothed transitions",
+    "kl": "KL from the law of one example to the concept's",
+    "smoothed_kl": "KL from the law of one example to the smoothed concept's",
+}
+
+
+def ginc_theory(
+    dataset: GincLike = None,
+    *,
+    eps: float | str = DEFAULT_EPS,
+    prompts: int | str = 500,
+    example_length: evaluate.Counts = None,
+    n_examples: evaluate.Counts = None,
+    seed: int | str | None = None,
+    threads: int | str | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """r_n for n >= 1 and the KL, by (true_concept, concept), from `prompts` draws for each.
+
+    Whether a KL is infinite is decided exactly, however rare the example that makes it so.
+    """
+    config = evaluate.with_grid(load_ginc(dataset, seed=seed), prompts, example_length, n_examples)
+    smoothing, cores = checked("eps", number(1e-100, 1), eps), thread_count(threads)
+    model, grid = config.model.subset(range(config.seen_concepts)), config.prompts
+    truths, counts = config.prompt_concepts("seen"), grid.n_examples[grid.n_examples > 0]
+    shape = 2, len(truths), model.concepts, len(grid.example_length)
+    r_n, kl, smoothed_kl = np.empty((*shape, len(counts))), np.empty(shape), np.empty(shape)
+    # Users' own start laws may rule out a prompt's first state, so those are smoothed too.
+    starts = (
+        model.start
+        if model.start.all()
+        else (1 - smoothing) * model.start + smoothing / model.states
+    )
+    strict, smoothed = Mixture(model), Mixture(model, starts[:, None], smoothing)
+
+    def logs(mixture: Mixture, tokens: np.ndarray) -> np.ndarray:
+        return mixture.infer(tokens, next_token=False, threads=cores).concept_log_likelihood
+
+    with progress_bar("concepts", len(truths), progress) as advance:
+        for truth in truths:
+            alone = _only(config, truth)
+            escapes = [
+                _shortest_impossible(model, truth, c, grid.example_length[-1])
+                for c in range(model.concepts)
+            ]
+            for i, length in enumerate(grid.example_length):
+                for j, n in enumerate(counts):
+                    batches = cell_batches(alone, "seen", length, n, grid.count, cores)
+                    scores = (logs(smoothed, batch.tokens) for batch in batches)
+                    whole = combine(Moments.of((s - s[:, [truth]]) / n) for s in scores)
+                    r_n[:, truth, :, i, j] = whole.mean, whole.stderr
+                batches = cell_batches(alone, "seen", length, 0, grid.count, cores)
+                examples = model.memory.ravel()[np.concatenate([b.states[:, 0] for b in batches])]
+                own = logs(Mixture.prompt_aware(alone.model, length), examples)
+                for table, mixture in ((kl, strict), (smoothed_kl, smoothed)):
+                    with np.errstate(invalid="ignore"):
+                        whole = Moments.of(own - logs(mixture, examples))
+                    table[:, truth, :, i] = whole.mean, whole.stderr
+                kl[:, truth, np.array(escapes) <= length, i] = np.array([[np.inf], [0]])
+            advance(1)
+    dims = "true_concept", "concept", "example_length", "n_examples"
+    coordinates = list(truths), np.arange(model.concepts), grid.example_length, counts
+    result = xr.Dataset(coords=dict(zip(dims, coordinates, strict=True)), attrs={"eps": smoothing})
+    for name, (mean, stderr) in {"r_n": r_n, "kl": kl, "smoothed_kl": smoothed_kl}.items():
+        result[name], result[f"{name}_stderr"] = (
+            (dims[: mean.ndim], mean),
+            (dims[: mean.ndim], stderr),
+        )
+    return labelled(result, "ginc-theory", config.settings(), _LONG_NAMES)
+
+
+def _only(config: GincConfig, concept: int) -> GincConfig:
+    prompts = config.prompts.model_copy(update={"concepts": 1})
+    return replace(
+        config, model=config.model.subset(range(concept, concept + 1)), held_out=0, prompts=prompts
+    )
+
+
+def _shortest_impossible(model: GincModel, truth: int, concept: int, longest: int) -> float:
+    """The length of the shortest example of `truth` that `concept` cannot emit, up to `longest`.
+
+    A search over the pairs of state sets that a token sequence leaves possible under each.
+    """
+    allowed = model.property_transition[[truth, concept]] > 0
+    starts = np.stack(
+        [
+            np.indices(model.memory.shape)[1] > 0,
+            model.start[concept].reshape(model.memory.shape) > 0,
+        ]
+    )
+    if (allowed[0] <= allowed[1]).all() and (starts[0] <= starts[1]).all():
+        return np.inf
+    entity_moves, frontier, seen = (model.entity_transition > 0).T, [starts], set()
+    for length in range(1, longest + 1):
+        following = []
+        for reachable in frontier:
+            for token in np.unique(model.memory[reachable[0]]):
+                emitting = reachable & (model.memory == token)
+                if not emitting[1].any():
+                    return length
+                if (key := emitting.tobytes()) not in seen:
+                    seen.add(key)
+                    following.append(entity_moves @ emitting @ allowed)
+        frontier = following
+    return np.inf

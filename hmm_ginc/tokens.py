@@ -1,0 +1,90 @@
+"""Token sequences from text, from arrays and from files in the published formats."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from engine.errors import InputError, quoted
+from engine.io.text import PathLike, open_text, plain
+from hmm_ginc.model import GincModel
+
+MAX_LINE_MEGABYTES = 256
+
+
+class Tokenizer:
+    def __init__(self, model: GincModel) -> None:
+        self._names = np.array(model.token_names, object)
+        self._ids = {name: index for index, name in enumerate(model.token_names)}
+
+    def text(self, tokens: np.ndarray) -> str:
+        return " ".join(self._names[tokens].tolist())
+
+    def ids(self, sequence: Any, place: str) -> np.ndarray:
+        """Token ids from text, from a list of names or from ids."""
+        words = plain(sequence).split() if isinstance(sequence, str) else sequence
+        if isinstance(words, list | tuple) and all(isinstance(word, str) for word in words):
+            try:
+                return np.fromiter(map(self._ids.__getitem__, words), np.int64, len(words))
+            except KeyError as error:
+                where = f"{quoted(error.args[0])} (token {words.index(error.args[0]) + 1})"
+                known = f"/ and a to {self._names[-1]}"
+                raise InputError(f"{place}: unknown token {where}; expected {known}") from None
+        try:
+            values = np.asarray(words.cpu() if hasattr(words, "cpu") else words)
+        except ValueError:
+            values = np.array(None)
+        if values.ndim != 1 or values.dtype.kind not in "iufU":
+            raise InputError(
+                f"{place}: expected text or a list of token ids, got {quoted(sequence)}"
+            )
+        if values.dtype.kind == "U":
+            return self.ids(values.tolist(), place)
+        if (bad := ~np.isin(values, np.arange(len(self._names)))).any():
+            where = f"{values[bad][0]} (token {bad.argmax() + 1})"
+            raise InputError(
+                f"{place}: unknown token id {where}; expected 0 to {len(self._names) - 1}"
+            )
+        return values.astype(np.int64)
+
+    def sequences(self, given: Any) -> tuple[list[np.ndarray], bool]:
+        """One sequence or several, and whether it was one. A list of texts is several."""
+        if not hasattr(given, "__len__"):
+            raise InputError(f"sequences: expected text or token ids, got {quoted(given)}")
+        if (
+            isinstance(given, str)
+            or not len(given)
+            or (np.ndim(given[0]) == 0 and not isinstance(given[0], str))
+        ):
+            return [self.ids(given, "sequences")], True
+        return [self.ids(one, f"sequences[{index}]") for index, one in enumerate(given)], False
+
+    def read(self, path: PathLike) -> Iterator[np.ndarray]:
+        """The documents of a JSON Lines file, or of a `.txt` file with one on each line."""
+        is_json, limit = not os.fspath(path).lower().endswith(".txt"), MAX_LINE_MEGABYTES * 10**6
+        with open_text(path) as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(limit), ""), 1):
+                place = f"{path}, line {number}"
+                if len(line) == limit:
+                    raise InputError(f"{place}: too long; the limit is {MAX_LINE_MEGABYTES} MB")
+                if line := plain(line).strip():
+                    yield self.ids(_text_field(line, place) if is_json else line, place)
+
+
+def _text_field(line: str, place: str) -> str:
+    expected = 'expected one object such as {"text": "a b /"} on each line'
+    try:
+        record = json.loads(line, strict=False)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{place}: broken JSON at column {error.colno} ({error.msg}); {expected}"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{place}: nested too deeply, or a number is too long; {expected}"
+        ) from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        raise InputError(f"{place}: has no text; {expected}")
+    return str(record["text"])

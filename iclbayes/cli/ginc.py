@@ -1,0 +1,143 @@
+"""The `ginc` commands."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import iclbayes
+from iclbayes.cli import shared
+from iclbayes.cli.shared import argument, given, option
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Dataset = Annotated[str, argument("DIR", "A generated dataset, or a GINC config.")]
+Eps = Annotated[str | None, option("X", "Smoothing of the transitions.")]
+Lengths = Annotated[str | None, option("SPEC", "Tokens in an example, such as 3,10.")]
+Examples = Annotated[str | None, option("SPEC", "Examples in a prompt, such as 0..8.")]
+Kind = Annotated[str | None, option("NAME", "Prompts: seen (default), unseen or ood.")]
+
+
+def generate(
+    output: shared.Folder,
+    config: shared.OptionalConfig = None,
+    preset: shared.Preset = None,
+    seed: shared.Seed = None,
+    threads: shared.Threads = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Write documents, prompts, a tokenizer and the parameters."""
+    shared.check_outputs(None, plot, config)
+    parameters = iclbayes.ginc_generate(config, output, preset=preset, seed=seed, threads=threads)
+    shared.note(f"wrote {output}")
+    shared.write_outputs(parameters, None, plot)
+
+
+def score(
+    dataset: Dataset,
+    file: Annotated[str, argument("FILE", "JSON Lines with a 'text' field, or a .txt file.")],
+    as_json: shared.Json = False,
+    eps: Eps = None,
+    threads: shared.Threads = None,
+    output: shared.OptionalOutput = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Give the exact mixture's loss on a file of documents."""
+    shared.check_outputs(output, plot, dataset, file)
+    result = iclbayes.ginc_score(dataset, file, threads=threads, **given(eps=eps))
+    values = {
+        name: result[name].item()
+        for name in ("loss", "tokens", "documents", "impossible_documents")
+    }
+    with shared.then_writing(result, output, plot):
+        if as_json:
+            print(json.dumps({k: v if math.isfinite(v) else None for k, v in values.items()}))
+        else:
+            print("\n".join(f"{name:<22}{round(value, 7)}" for name, value in values.items()))
+    if values["impossible_documents"]:
+        shared.note("The loss leaves out the impossible documents; --eps 0.01 scores them too.")
+
+
+def evaluate(
+    dataset: Dataset,
+    output: shared.OptionalOutput = None,
+    kind: Kind = None,
+    label: Annotated[
+        str | None, option("NAME", "likeliest (default) or sampled.", "--label")
+    ] = None,
+    eps: Eps = None,
+    example_length: Lengths = None,
+    n_examples: Examples = None,
+    prompts: shared.Prompts = None,
+    seed: shared.Seed = None,
+    threads: shared.Threads = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Give the three Bayesian predictors' accuracy by example length and count."""
+    shared.check_outputs(output, plot, dataset, f"{dataset}/parameters.nc")
+    grid = given(example_length=example_length, n_examples=n_examples, prompts=prompts, seed=seed)
+    result = iclbayes.ginc_evaluate(
+        dataset, threads=threads, **grid, **given(kind=kind, label=label, eps=eps)
+    )
+    with shared.then_writing(result, output, plot):
+        print_accuracies(result)
+
+
+def print_accuracies(result: "xr.Dataset") -> None:
+    names = list(result.predictor.values)
+
+    def text(cell: "xr.Dataset") -> str:
+        return "too long" if cell.too_long else f"{cell.accuracy:.3f} ± {cell.accuracy_stderr:.3f}"
+
+    rows = []
+    for length in result.example_length.values:
+        for count in result.n_examples.values:
+            cell = result.sel(example_length=length, n_examples=count)
+            impossible = f"{cell.impossible.sel(predictor='strict'):.3f}"
+            rows.append(
+                [str(length), str(count), *(text(cell.sel(predictor=n)) for n in names), impossible]
+            )
+    shared.print_table(["length", "examples", *names, "impossible"], rows)
+
+
+def orderings(
+    dataset: Dataset,
+    output: shared.OptionalOutput = None,
+    n_examples: Annotated[str | None, option("N", "Examples to order: 4, and at most 7.")] = None,
+    example_length: Annotated[str | None, option("N", "Tokens in an example. Default: 10.")] = None,
+    eps: Eps = None,
+    prompts: shared.Prompts = None,
+    seed: shared.Seed = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Score every order of the same examples on the same test inputs."""
+    shared.check_outputs(output, plot, dataset, f"{dataset}/parameters.nc")
+    sizes = given(n_examples=n_examples, example_length=example_length, prompts=prompts)
+    result = iclbayes.ginc_orderings(dataset, seed=seed, **sizes, **given(eps=eps))
+    spread = result.accuracy.max("ordering") - result.accuracy.min("ordering")
+    columns = result.accuracy.mean(["example_set", "ordering"]), spread.max("example_set")
+    with shared.then_writing(result, output, plot):
+        rows = (
+            [name, *(f"{c.sel(predictor=name):.3f}" for c in columns)]
+            for name in result.predictor.values
+        )
+        shared.print_table(["predictor", "accuracy", "widest spread"], rows)
+
+
+def theory(
+    dataset: Dataset,
+    output: shared.OptionalOutput = None,
+    eps: Eps = None,
+    example_length: Lengths = None,
+    n_examples: Examples = None,
+    prompts: shared.Prompts = None,
+    seed: shared.Seed = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Give r_n(theta) against n, and the KL from the prompt law to each concept."""
+    shared.check_outputs(output, plot, dataset, f"{dataset}/parameters.nc")
+    grid = given(example_length=example_length, n_examples=n_examples, prompts=prompts)
+    result = iclbayes.ginc_theory(dataset, seed=seed, **grid, **given(eps=eps))
+    table = result[["kl", "smoothed_kl"]].to_dataframe().reset_index()
+    with shared.then_writing(result, output, plot):
+        shared.print_table(list(table), ([f"{value:.4g}" for value in row] for row in table.values))

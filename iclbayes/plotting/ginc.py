@@ -1,0 +1,168 @@
+"""The plots of GINC's parameters, scores, evaluations, orderings and theory."""
+
+import json
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iclbayes.plotting.style import COLOURS, as_text, count_axis, curve, legend, panels
+
+_BAYES_STYLES: dict[str, dict[str, Any]] = {
+    "strict": {"color": "#999999", "ls": ":"},
+    "smoothed": {"color": "#000000", "ls": "--"},
+    "prompt_aware": {"color": "#009E73", "ls": "-."},
+}
+_ROWS = {
+    "accuracy": "accuracy",
+    "log_loss": "log loss, where finite",
+    "true_concept_posterior": "true concept's posterior",
+    "impossible": "share found impossible",
+}
+_KINDS = {"seen": "", "unseen": "unseen concepts", "ood": 'the published "OOD" prompts'}
+_MOST_PANELS = 6
+
+
+def predictor_styles(names: Any) -> dict[str, dict[str, Any]]:
+    colours = cycle(COLOURS[i] for i in (1, 0, 3, 4, 5))
+    return {
+        name: {**(_BAYES_STYLES.get(name) or {"color": next(colours)}), "label": as_text(name)}
+        for name in names.values
+    }
+
+
+def describe(result: xr.Dataset) -> str:
+    """A title that says which ablations and settings are shown."""
+    config = json.loads(result.attrs["config"])
+    documents, prompts = config["documents"], config["prompts"]
+    parts = [
+        f"GINC, {config['model']['vocabulary']} tokens",
+        "documents of random tokens" * documents["random_tokens"],
+        f"documents from {documents.get('concepts')} concept(s)" * ("concepts" in documents),
+        f"prompts from {prompts.get('concepts', 'all')}" * ("concepts" in documents | prompts),
+        "fast entities" * (config["model"].get("entity_stickiness") == 0),
+        _KINDS[result.attrs.get("prompt_kind", "seen")],
+        "sampled labels" * (result.attrs.get("label") == "sampled"),
+        f"eps = {result.attrs.get('eps', 0):g}" * bool(result.attrs.get("eps")),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def example_axis(axes: Axes, result: xr.Dataset) -> None:
+    count_axis(axes, result["n_examples"], "examples $n$")
+    if axes.get_xscale() != "linear" and result.sizes["n_examples"] <= 10:
+        axes.set_xticks(result["n_examples"], result["n_examples"].values)
+        axes.minorticks_off()
+
+
+def draw_accuracies(axes: Axes, cell: xr.Dataset, name: str = "accuracy") -> None:
+    """One curve a predictor against the number of examples. Infinite values are left out."""
+    finite = cell[[name, f"{name}_stderr"]].map(lambda values: values.where(np.isfinite(values)))
+    for predictor, style in predictor_styles(cell["predictor"]).items():
+        curve(axes, finite.sel(predictor=predictor), name, **style)
+    example_axis(axes, cell)
+    if name != "log_loss":
+        axes.set_ylim(-0.03, 1.03)
+
+
+def draw_evaluation(result: xr.Dataset) -> Figure:
+    lengths = result["example_length"].values[:_MOST_PANELS]
+    figure, grid = panels(len(_ROWS), len(lengths), 1.9, width=2.5, sharex=True, sharey="row")
+    for (row, column), axes in np.ndenumerate(grid):
+        name = list(_ROWS)[row]
+        draw_accuracies(axes, result.sel(example_length=lengths[column]), name)
+        axes.set(ylabel=_ROWS[name], title=f"example length {lengths[column]}" * (row == 0))
+        axes.label_outer()
+    legend(figure, grid[0, 0])
+    figure.suptitle(f"{describe(result)}; 95% bands")
+    return figure
+
+
+def draw_ordering_dots(axes: Axes, accuracy: xr.DataArray) -> None:
+    styles = predictor_styles(accuracy["predictor"])
+    for index, (name, style) in enumerate(styles.items()):
+        values = accuracy.sel(predictor=name).values
+        places = accuracy["example_set"].values + 0.7 * ((index + 0.5) / len(styles) - 0.5)
+        axes.plot(
+            places.repeat(values.shape[1]),
+            values.ravel(),
+            **{**style, "ls": "", "marker": "o", "alpha": 0.5},
+        )
+    count_axis(axes, accuracy["example_set"], "set of examples; a dot for each order")
+    axes.set(ylabel="accuracy", ylim=(-0.03, 1.03))
+
+
+def draw_orderings(result: xr.Dataset) -> Figure:
+    figure, grid = panels(1, 1, 3, width=7)
+    draw_ordering_dots(grid[0, 0], result["accuracy"])
+    legend(figure, grid[0, 0])
+    sizes = f"{result.attrs['n_examples']} examples of length {result.attrs['example_length']}"
+    figure.suptitle(f"{describe(result)}; {sizes}")
+    return figure
+
+
+def draw_theory(result: xr.Dataset) -> Figure:
+    figure, ((ratios, divergences),) = panels(1, 2, 3)
+    shown = result.isel(true_concept=0, example_length=-1)
+    for concept, colour in zip(result["concept"].values, COLOURS, strict=False):
+        curve(
+            ratios, shown.sel(concept=concept), "r_n", color=colour, label=rf"$\theta$ = {concept}"
+        )
+    if result.sizes["n_examples"]:
+        example_axis(ratios, result)
+    ratios.set(
+        ylabel=r"$r_n(\theta)$", title=rf"prompts from $\theta^*$ = {shown['true_concept'].item()}"
+    )
+    table = result.isel(example_length=-1)
+    image = divergences.imshow(table["smoothed_kl"], aspect="auto", vmin=0)
+    if table["kl"].size <= 100:
+        for (row, column), value in np.ndenumerate(table["kl"]):
+            ink = "black" if image.norm(table["smoothed_kl"].values[row, column]) > 0.6 else "white"
+            text = f"{value:.2f}" if np.isfinite(value) else r"$\infty$"
+            divergences.text(column, row, text, color=ink, ha="center", va="center")
+    count_axis(divergences, result["concept"], r"$\theta$")
+    divergences.yaxis.get_major_locator().set_params(integer=True)
+    divergences.set(ylabel=r"$\theta^*$", title="KL for one example")
+    divergences.grid(False)
+    figure.colorbar(image, label="the same, smoothed (nats)")
+    legend(figure, ratios)
+    figure.suptitle(f"{describe(result)}; example length {shown['example_length'].item()}")
+    return figure
+
+
+def draw_parameters(result: xr.Dataset) -> Figure:
+    matrices = {"entities": result["entity_transition"]}
+    for concept in np.flatnonzero(~result["held_out"].values)[: _MOST_PANELS - 1]:
+        matrices[f"properties, concept {concept}"] = result["property_transition"][concept]
+    figure, grid = panels(2, -(-len(matrices) // 2), 2.3, width=2.5)
+    for axes in grid.flat[len(matrices) :]:
+        axes.set_visible(False)
+    colours = matplotlib.colormaps["viridis"].with_extremes(bad="white")
+    for axes, (title, matrix) in zip(grid.flat, matrices.items(), strict=False):
+        image = axes.imshow(matrix.where(matrix > 0), cmap=colours, vmin=0, vmax=1)
+        axes.set(title=title, xlabel="to", ylabel="from")
+        axes.locator_params(integer=True)
+        axes.grid(False)
+    figure.colorbar(image, ax=grid, label="transition probability; white is exactly 0")
+    figure.suptitle(describe(result))
+    return figure
+
+
+def draw_score(result: xr.Dataset) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 3, width=7)
+    losses = (-result["log_likelihood"] / result["length"]).where(~result["impossible"])
+    likeliest = result["concept_posterior"].argmax("concept")
+    for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
+        label = f"concept {concept}" if concept < len(COLOURS) else None
+        axes.plot(losses.where(likeliest == concept), "o", color=colour, label=label)
+    axes.set(xlabel="document, coloured by its likeliest concept", ylabel="loss (nats a token)")
+    legend(figure, axes)
+    counts = (
+        f"{result['impossible_documents'].item():,} of {result['documents'].item():,} impossible"
+    )
+    figure.suptitle(f"{describe(result)}; loss {result['loss'].item():.4f}; {counts}")
+    return figure
