@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Bad input. The message names its place and what was expected."""
 
 
+class MissingExtraError(InputError, ImportError):
+    """The work needs optional packages. The message says what to install."""
+
+
 class RunError(RuntimeError):
     """Valid work that could not be finished, such as a write to a full disk."""
 

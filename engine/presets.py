@@ -32,7 +32,7 @@ def _unit(vectors: Any) -> np.ndarray:
     return np.asarray(vectors / np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True)))
 
 
-def _two_to_one(centres: np.ndarray) -> Geometry:
+def two_to_one(centres: np.ndarray) -> Geometry:
     """mu = w, and a task that mixes centre 0 with its nearest neighbour 2 : 1."""
     task = centres[0]
     if len(centres) > 1:
@@ -59,13 +59,13 @@ def _tetrahedron() -> Geometry:
 
 def _dodecahedron() -> Geometry:
     others = _cycled(_signed(0, 1 / _GOLDEN_RATIO, _GOLDEN_RATIO))
-    return _two_to_one(_unit(np.concatenate([_signed(1, 1, 1), others])))
+    return two_to_one(_unit(np.concatenate([_signed(1, 1, 1), others])))
 
 
 def _basis(dim: int) -> Geometry:
     if dim < 2:
         raise MismatchError("dim", f"is {dim}; the basis preset needs at least 2")
-    return _two_to_one(np.eye(dim))
+    return two_to_one(np.eye(dim))
 
 
 def _zero_shot() -> Geometry:
@@ -81,16 +81,16 @@ def _early_ascent(dim: int) -> Geometry:
 
 def _random(dim: int, components: int, seed: int) -> Geometry:
     check_memory(8 * 8 * dim * components, f"{components:,} components of {dim} dimensions")
-    return _two_to_one(_unit(np.random.default_rng(seed).standard_normal((components, dim))))
+    return two_to_one(_unit(np.random.default_rng(seed).standard_normal((components, dim))))
 
 
 PRESETS = {
     "tetrahedron": Preset("4 centres on the unit sphere; a 2 : 1 : 0.2 task", _tetrahedron),
-    "octahedron": Preset("6 centres; a 2 : 1 task", lambda: _two_to_one(_cycled(_signed(1, 0, 0)))),
-    "hexahedron": Preset("8 centres; a 2 : 1 task", lambda: _two_to_one(_unit(_signed(1, 1, 1)))),
+    "octahedron": Preset("6 centres; a 2 : 1 task", lambda: two_to_one(_cycled(_signed(1, 0, 0)))),
+    "hexahedron": Preset("8 centres; a 2 : 1 task", lambda: two_to_one(_unit(_signed(1, 1, 1)))),
     "icosahedron": Preset(
         "12 centres; a 2 : 1 task",
-        lambda: _two_to_one(_unit(_cycled(_signed(0, 1, _GOLDEN_RATIO)))),
+        lambda: two_to_one(_unit(_cycled(_signed(0, 1, _GOLDEN_RATIO)))),
     ),
     "dodecahedron": Preset("20 centres; a 2 : 1 task", _dodecahedron),
     "basis": Preset("the d basis vectors as centres; a 2 : 1 task", _basis, {"dim": 3}),

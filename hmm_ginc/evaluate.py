@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from engine.errors import InputError
 from engine.io.documents import Document
 from engine.io.results import labelled
 from engine.io.schema import checked, choice, flattened, validate
@@ -76,6 +77,10 @@ def ginc_evaluate(
     """
     config = with_grid(load_ginc(dataset, seed=seed), prompts, example_length, n_examples)
     kind, label = checked("kind", read_kind, kind), checked("label", read_label, label)
+    if (kind, label) == ("ood", "sampled"):
+        raise InputError(
+            "label: an ood example ends in a random token, so only 'likeliest' applies"
+        )
     panel = Panel(config, predictors, kind, checked("eps", read_eps, eps), thread_count(threads))
     lengths, counts, size = (
         config.prompts.example_length,

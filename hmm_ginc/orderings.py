@@ -19,7 +19,7 @@ from hmm_ginc.settings import read_example_length
 
 MAX_EXAMPLES = 7
 _STREAM = len(SPLITS) + len(KINDS)
-_LONG_NAMES = {
+ORDERING_NAMES = {
     **evaluate.LONG_NAMES,
     "example_set": "set of examples",
     "ordering": "the examples' order",
@@ -91,4 +91,4 @@ def ginc_orderings(
             "prompts": tests,
         },
     )
-    return labelled(result, "ginc-orderings", config.settings(), _LONG_NAMES)
+    return labelled(result, "ginc-orderings", config.settings(), ORDERING_NAMES)

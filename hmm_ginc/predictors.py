@@ -8,7 +8,9 @@ import numpy as np
 
 from engine.errors import InputError
 from engine.evaluate import named_predictors
+from engine.io.schema import checked
 from engine.prompt_arrays import as_floats
+from engine.samplers import read_count
 from hmm_ginc.config import GincConfig
 from hmm_ginc.inference import PREDICTORS, bayes_mixture
 from hmm_ginc.sampling import GincPrompts, label_laws, likeliest
@@ -41,7 +43,10 @@ class Panel:
 
     def fits(self, name: str, tokens: int) -> bool:
         """A user's callable may state the longest prompt that it takes, as `context`."""
-        return bool(tokens <= (getattr(self.own.get(name), "context", None) or tokens))
+        context = getattr(self.own.get(name), "context", None)
+        return context is None or bool(
+            tokens <= checked(f"predictor {name!r}: context", read_count, context)
+        )
 
     def ask(self, name: str, prompts: GincPrompts) -> Answer:
         count, _, length = prompts.states.shape

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -50,14 +50,18 @@ class Tokenizer:
         return values.astype(np.int64)
 
     def sequences(self, given: Any) -> tuple[list[np.ndarray], bool]:
-        """One sequence or several, and whether it was one. A list of texts is several."""
-        if not hasattr(given, "__len__"):
+        """One sequence or several, and whether it was one. A list of single tokens is one."""
+        if not hasattr(given, "__len__") or isinstance(given, Mapping | Set):
             raise InputError(f"sequences: expected text or token ids, got {quoted(given)}")
-        if (
-            isinstance(given, str)
-            or not len(given)
-            or (np.ndim(given[0]) == 0 and not isinstance(given[0], str))
-        ):
+
+        def is_token(item: Any) -> bool:
+            return (
+                len(item.split()) == 1
+                if isinstance(item, str)
+                else not hasattr(item, "__len__") or getattr(item, "ndim", 1) == 0
+            )
+
+        if isinstance(given, str) or all(map(is_token, given)):
             return [self.ids(given, "sequences")], True
         return [self.ids(one, f"sequences[{index}]") for index, one in enumerate(given)], False
 
@@ -69,6 +73,10 @@ class Tokenizer:
                 place = f"{path}, line {number}"
                 if len(line) == limit:
                     raise InputError(f"{place}: too long; the limit is {MAX_LINE_MEGABYTES} MB")
+                if not is_json and line.endswith(" / "):
+                    raise InputError(
+                        f"{place}: joins many texts, as a .json file's twin does; score that"
+                    )
                 if line := plain(line).strip():
                     yield self.ids(_text_field(line, place) if is_json else line, place)
 

@@ -5,13 +5,13 @@ on first use, so importing the package is instant.
 """
 
 import ast
-import importlib
+import importlib.util
 from pathlib import Path
 from typing import Any
 
 from iclbayes.shadowing import check_not_hidden
 
-check_not_hidden("engine", "hmm_ginc")
+check_not_hidden("engine", "hmm_ginc", "lightning_models")
 
 _HOMES = {
     alias.name: statement.module
@@ -19,12 +19,20 @@ _HOMES = {
     if isinstance(statement, ast.ImportFrom) and statement.module
     for alias in statement.names
 }
-__all__ = sorted(_HOMES)
+_CAN_TRAIN = all(map(importlib.util.find_spec, ("torch", "pytorch_lightning")))
+_UNAVAILABLE = {
+    name for name, home in _HOMES.items() if home.startswith("lightning_models") and not _CAN_TRAIN
+}
+__all__ = sorted(_HOMES.keys() - _UNAVAILABLE)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'iclbayes' has no attribute {name!r}")
+    if name in _UNAVAILABLE:
+        from engine.errors import MissingExtraError
+
+        raise MissingExtraError(f"{name} needs torch and Lightning: pip install 'iclbayes[train]'")
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -45,3 +45,15 @@ from hmm_ginc.theory import ginc_theory as ginc_theory
 from iclbayes.catalogue import preset_config as preset_config
 from iclbayes.catalogue import presets as presets
 from iclbayes.plotting import plot as plot
+from lightning_models.adapters import ginc_predictor as ginc_predictor
+from lightning_models.adapters import regression_predictor as regression_predictor
+from lightning_models.compare import compare as compare
+from lightning_models.data import GincData as GincData
+from lightning_models.data import RegressionData as RegressionData
+from lightning_models.modules import GincModule as GincModule
+from lightning_models.modules import RegressionModule as RegressionModule
+from lightning_models.networks import LSTM as LSTM
+from lightning_models.networks import Transformer as Transformer
+from lightning_models.runs import Run as Run
+from lightning_models.runs import load_run as load_run
+from lightning_models.train import train as train

@@ -11,11 +11,31 @@ from engine.io.schema import checked, choice
 from engine.presets import PRESETS
 from hmm_ginc import settings as ginc
 from hmm_ginc.config import load_ginc
+from lightning_models.config import load_train_config
+from lightning_models.presets import PRESETS as TRAINING
 
 _SIZE_COMMENTS = {
     "dim": "dimension of x",
     "components": "number of centres",
     "seed": "draws the centres",
+}
+_TRAINING_NOTES = {
+    "prior": "as in a risk config; a task section sets what 'compare' tests",
+    "ginc": "a GINC config, or a dataset's folder",
+    "network.architecture": "transformer or lstm",
+    "network.positions": "learned or rotary",
+    "data.length": "pairs, or GINC tokens, in a sequence",
+    "data.batch_size": "sequences a step, over all devices",
+    "training.steps": "on fresh data; GINC can take epochs instead",
+    "training.optimizer": "adamw or muon",
+    "training.schedule": "after the warm-up: constant, linear or cosine",
+    "training.clip": "largest gradient norm; 0 for none",
+    "training.precision": "auto, float32 or bf16",
+    "training.validate_every": "steps between metrics and checkpoints",
+    "training.snapshots": "weights kept at 1/2, 1/4, ... of the run",
+    "device": "may change when a run resumes",
+    "device.count": "more than 1 uses DDP",
+    "device.accumulate": "parts that each device splits its batch into",
 }
 _GINC_NOTES = {
     "model": "or your own memory, entity_transition, property_transition and start",
@@ -37,6 +57,7 @@ def presets() -> dict[str, dict[str, str]]:
     return {
         "risk": {name: preset.summary for name, preset in PRESETS.items()},
         "ginc generate": {name: summary for name, (summary, _) in ginc.PRESETS.items()},
+        "train": {name: summary for name, (summary, _) in TRAINING.items()},
     }
 
 
@@ -44,6 +65,8 @@ def preset_config(name: str) -> str:
     """A commented YAML config that runs as the preset does."""
     known = [name for group in presets().values() for name in group]
     name = checked("presets", choice("preset", known), name)
+    if name in TRAINING:
+        return _training_config(name)
     return _risk_config(name) if name in PRESETS else _ginc_config(name)
 
 
@@ -64,6 +87,21 @@ def _commented(summary: str, settings: Mapping[str, Any], notes: Mapping[str, st
                 yield f"{start} {value if isinstance(value, str) else json.dumps(value)}", note
 
     return _aligned([(f"# {summary}.", ""), *lines(json.loads(to_json(settings)), "")])
+
+
+def _training_config(name: str) -> str:
+    summary, preset = TRAINING[name]
+    settings = load_train_config(preset=name).settings()
+    # The problem as the preset spells it, which is shorter than its centres or its whole recipe.
+    if settings.pop("ginc", None):
+        problem = {"ginc": {"preset": "published", **preset["ginc"]}}
+    else:
+        del settings["prior"], settings["task"]
+        problem = {"prior": {"preset": "tetrahedron", "delta": 1 / 16, **preset.get("prior", {})}}
+        problem |= {"task": preset["task"]} if "task" in preset else {}
+    if settings["network"]["architecture"] == "lstm":
+        del settings["network"]["heads"], settings["network"]["positions"]
+    return _commented(f"{name}: {summary}", problem | settings, _TRAINING_NOTES)
 
 
 def _ginc_config(name: str) -> str:

@@ -6,6 +6,7 @@ Scalars stay text, for the schema to read. YAML's own guesses would turn 010 int
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -34,8 +35,11 @@ class Document:
     lines: Mapping[str, int] = field(default_factory=dict)
 
     def error(self, key: str, message: str) -> InputError:
-        """An error about a dotted key, which may end in indices such as `[2]`."""
-        known = key.partition("[")[0]
+        """An error about a dotted key. An index in the message, such as [2][0], gives its row."""
+        indices = re.search(r"(\[\d+\])+", message)
+        known = key + (indices[0] if indices else "")
+        while known.endswith("]") and known not in self.lines:
+            known = known.rpartition("[")[0]
         while known and known not in self.lines:
             known = known.rpartition(".")[0]
         place = f"{self.source}, line {self.lines[known]}" if known else self.source
@@ -124,7 +128,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in _NULLS else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self.node(item, path, depth + 1) for item in self.children()]
+            value = self.sequence(path, depth)
         else:
             value = self.mapping(path, depth)
         if event.anchor:
@@ -140,6 +144,15 @@ class _Builder:
     def children(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
+
+    def sequence(self, path: str, depth: int) -> list[Any]:
+        items: list[Any] = []
+        for event in self.children():
+            place = path
+            if isinstance(event, yaml.SequenceStartEvent):
+                self.lines[place := f"{path}[{len(items)}]"] = _line(event)
+            items.append(self.node(event, place, depth + 1))
+        return items
 
     def mapping(self, path: str, depth: int) -> dict[str, Any]:
         entries: dict[str, Any] = {}

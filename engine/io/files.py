@@ -48,11 +48,11 @@ def replacing(path: PathLike) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def is_vacant(folder: Path) -> bool:
+def is_vacant(folder: Path, ignoring: tuple[str, ...] = ()) -> bool:
     """True if nothing is there, or a folder with no more than what killed runs left behind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file; expected a folder")
-    return all(path.match(".*.partial") for path in folder.glob("*"))
+    return all(path.match(".*.partial") or path.name in ignoring for path in folder.glob("*"))
 
 
 def make_folder(folder: PathLike) -> Path:
@@ -71,6 +71,8 @@ def filling(folder: PathLike, last: str) -> Iterator[Path]:
     is_new = not os.path.exists(folder)
     draft = make_folder(folder) / f".{secrets.token_hex(4)}.partial"
     try:
+        for left_by_a_kill in Path(folder).glob(".*.partial"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
         draft.mkdir()
         yield draft
         for path in sorted(draft.iterdir(), key=lambda path: path.name == last):
@@ -81,3 +83,18 @@ def filling(folder: PathLike, last: str) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
         if is_new and not os.listdir(folder):
             os.rmdir(folder)
+
+
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    """Hold a folder against other runs. The lock dies with its process."""
+    from filelock import FileLock, Timeout
+
+    try:
+        lock = FileLock(folder / "lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"{folder}: {refusal}") from None
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be locked: {error.strerror}") from None
+    with lock:
+        yield

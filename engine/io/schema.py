@@ -54,7 +54,7 @@ def flattened(section: Section, prefix: str = "", only_given: bool = False) -> d
     return values
 
 
-def validate(schema: type[Schema], document: Document) -> Schema:
+def validate(schema: type[Schema], document: Document, other_keys: Iterable[str] = ()) -> Schema:
     """Check a document, and raise its first problem with the file, line and key."""
     try:
         return schema.model_validate(document.data)
@@ -62,7 +62,7 @@ def validate(schema: type[Schema], document: Document) -> Schema:
         problem = failure.errors()[0]
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        raise document.error(key, unknown("key", key, dotted_keys(schema)))
+        raise document.error(key, unknown("key", key, [*dotted_keys(schema), *other_keys]))
     raise document.error(key, str(problem.get("ctx", {}).get("error", problem["msg"].lower())))
 
 

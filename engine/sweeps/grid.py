@@ -77,7 +77,7 @@ def load_grid(config: ConfigLike, **flags: Any) -> Grid:
     document = load_document(config)
     rest = {key: value for key, value in document.data.items() if key != "sweep"}
     file_level, section = read_level(replace(document, data=rest)), document.data.get("sweep")
-    if not isinstance(section, Mapping) or not section:
+    if not isinstance(section, Mapping):
         raise document.error("sweep", "expected lists under it, such as 'prior.delta: [1/16, 1]'")
     axes, places = [], {}
     for group, entries in _groups(document, section):
@@ -107,20 +107,24 @@ def _groups(
     for key, values in _dotted(section):
         if not isinstance(values, Mapping):
             yield None, {key: (f"sweep.{key}", values)}
-        elif key.isidentifier() and key.isascii() and key not in _reserved_names() and values:
+        elif key.isidentifier() and key.isascii() and not _is_reserved(key) and values:
             yield key, {name: (f"sweep.{key}.{name}", raw) for name, raw in _dotted(values)}
         else:
             problem = "expected a list, or keys that move together under a new name such as 'size'"
             raise document.error(f"sweep.{key}", problem)
 
 
-def _reserved_names() -> set[str]:
+def _is_reserved(name: str) -> bool:
+    """Whether a result, or its summary, could have a variable or a coordinate of this name."""
     keys = dotted_keys(RiskSettings)
-    return {
+    taken = {
         *LONG_NAMES,
         *(k.rpartition(".")[2] for k in keys),
         *(k.replace(".", "_") for k in keys),
     }
+    return name.removesuffix("_stderr") in taken or name.startswith(
+        ("best_", "peak_", "early_ascent")
+    )
 
 
 def _dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -13,14 +13,14 @@ import struct
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
 
-from engine.errors import InputError, RunError
+from engine.errors import RunError
+from engine.io.files import locked, make_folder
 from engine.io.results import check_format
 
 FORMAT_VERSION = 1
@@ -126,14 +126,8 @@ class Shards:
 @contextmanager
 def open_shards(folder: Path) -> Iterator[Shards]:
     """Create the folder if need be, and hold it against other runs."""
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(exist_ok=True)
-            stack.enter_context(FileLock(folder / "lock", timeout=0))
-            shards = Shards(folder)
-        except Timeout:
-            raise InputError(f"{folder}: another sweep is running on this output") from None
-        except OSError as error:
-            raise InputError(f"{folder}: cannot hold the sweep's work: {error.strerror}") from None
-        stack.callback(shards.close)
+    with (
+        locked(make_folder(folder), "another sweep is running on this output"),
+        closing(Shards(folder)) as shards,
+    ):
         yield shards

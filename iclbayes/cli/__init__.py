@@ -12,7 +12,7 @@ import typer
 import iclbayes
 from engine.errors import InputError, RunError
 from engine.progress import LOG
-from iclbayes.cli import general, ginc, regression, sweeps
+from iclbayes.cli import general, ginc, regression, sweeps, training
 
 app = typer.Typer(
     add_completion=False,
@@ -28,6 +28,8 @@ ginc_app = typer.Typer(no_args_is_help=True, help="GINC: generate, score and eva
 for _command in (ginc.generate, ginc.score, ginc.evaluate, ginc.orderings, ginc.theory):
     ginc_app.command()(_command)
 app.add_typer(ginc_app, name="ginc")
+app.command()(training.train)
+app.command()(training.compare)
 app.command()(general.plot)
 app.command()(general.presets)
 

@@ -108,12 +108,13 @@ def orderings(
     eps: Eps = None,
     prompts: shared.Prompts = None,
     seed: shared.Seed = None,
+    threads: shared.Threads = None,
     plot: shared.PlotPath = None,
 ) -> None:
     """Score every order of the same examples on the same test inputs."""
     shared.check_outputs(output, plot, dataset, f"{dataset}/parameters.nc")
     sizes = given(n_examples=n_examples, example_length=example_length, prompts=prompts)
-    result = iclbayes.ginc_orderings(dataset, seed=seed, **sizes, **given(eps=eps))
+    result = iclbayes.ginc_orderings(dataset, seed=seed, threads=threads, **sizes, **given(eps=eps))
     spread = result.accuracy.max("ordering") - result.accuracy.min("ordering")
     columns = result.accuracy.mean(["example_set", "ordering"]), spread.max("example_set")
     with shared.then_writing(result, output, plot):
@@ -132,12 +133,13 @@ def theory(
     n_examples: Examples = None,
     prompts: shared.Prompts = None,
     seed: shared.Seed = None,
+    threads: shared.Threads = None,
     plot: shared.PlotPath = None,
 ) -> None:
     """Give r_n(theta) against n, and the KL from the prompt law to each concept."""
     shared.check_outputs(output, plot, dataset, f"{dataset}/parameters.nc")
     grid = given(example_length=example_length, n_examples=n_examples, prompts=prompts)
-    result = iclbayes.ginc_theory(dataset, seed=seed, **grid, **given(eps=eps))
+    result = iclbayes.ginc_theory(dataset, seed=seed, threads=threads, **grid, **given(eps=eps))
     table = result[["kl", "smoothed_kl"]].to_dataframe().reset_index()
     with shared.then_writing(result, output, plot):
         shared.print_table(list(table), ([f"{value:.4g}" for value in row] for row in table.values))

@@ -1,5 +1,7 @@
 """Options and output handling that several commands have in common."""
 
+import ctypes
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
@@ -75,6 +77,14 @@ def then_writing(result: "xr.Dataset", output: str | None, plot: str | None) -> 
 def given(**flags: str | None) -> dict[str, Any]:
     """The flags that were set, so that the others keep their functions' defaults."""
     return {name: value for name, value in flags.items() if value is not None}
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's tensors to the system, which costs up to a third."""
+    trim_threshold, mmap_threshold = -1, -3
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)
 
 
 def note(text: str) -> None:

@@ -37,6 +37,8 @@ def sweep(
     options.update(diagnostics=diagnostics or None, bounds=bounds or None)
     if dry_run:
         _print_plan(iclbayes.plan_sweep(config, output, **options))
+        if workers or scheduler:
+            shared.note("A dry run uses no cluster: that time is for this machine's threads.")
         return
     if output is None:
         raise InputError("sweep: expected -o OUT.nc, or --dry-run")

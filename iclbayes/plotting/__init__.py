@@ -28,6 +28,9 @@ _DRAWN_BY = {
     "ginc-evaluation": ("ginc", "draw_evaluation"),
     "ginc-orderings": ("ginc", "draw_orderings"),
     "ginc-theory": ("ginc", "draw_theory"),
+    "training": ("training", "draw_metrics"),
+    "regression-comparison": ("training", "draw_regression"),
+    "ginc-comparison": ("training", "draw_ginc"),
 }
 _INDEXED = ("predictor", "example_length", "n_examples", "k")
 
@@ -59,7 +62,8 @@ def plot(
         [d for d in _INDEXED if d in dataset.coords and d not in dataset.dims]
     )
     for dim, value in (select or {}).items():
-        dataset = dataset.isel({dim: [_position(dataset, dim, value)]})
+        position = _position(dataset, dim, value)
+        dataset = dataset.isel({dataset[dim].dims[0]: [position]})
     module, function = _DRAWN_BY[kind]
     draw = getattr(importlib.import_module(f"{__name__}.{module}"), function)
     with paper_style():
@@ -73,8 +77,9 @@ def plot(
 
 
 def _position(result: xr.Dataset, dim: str, wanted: Any) -> int:
-    if dim not in result.dims:
-        raise InputError("select: " + unknown("dimension", dim, map(str, result.dims)))
+    names = [str(name) for name, values in result.coords.items() if values.ndim == 1]
+    if dim not in names:
+        raise InputError("select: " + unknown("dimension", dim, names))
     values = result[dim].values
     if values.dtype.kind in "fiu":
         matches = np.isclose(values, checked(f"select: {dim}", parse_number, wanted), 1e-5, 0)

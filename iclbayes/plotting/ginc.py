@@ -70,7 +70,7 @@ def draw_accuracies(axes: Axes, cell: xr.Dataset, name: str = "accuracy") -> Non
 
 
 def draw_evaluation(result: xr.Dataset) -> Figure:
-    lengths = result["example_length"].values[:_MOST_PANELS]
+    lengths = result["example_length"].values
     figure, grid = panels(len(_ROWS), len(lengths), 1.9, width=2.5, sharex=True, sharey="row")
     for (row, column), axes in np.ndenumerate(grid):
         name = list(_ROWS)[row]
@@ -107,28 +107,28 @@ def draw_orderings(result: xr.Dataset) -> Figure:
 
 def draw_theory(result: xr.Dataset) -> Figure:
     figure, ((ratios, divergences),) = panels(1, 2, 3)
-    shown = result.isel(true_concept=0, example_length=-1)
-    for concept, colour in zip(result["concept"].values, COLOURS, strict=False):
-        curve(
-            ratios, shown.sel(concept=concept), "r_n", color=colour, label=rf"$\theta$ = {concept}"
-        )
+    table = result.isel(example_length=-1)
+    shown = table.isel(true_concept=0)
+    for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
+        label = rf"$\theta$ = {concept}" if result.sizes["concept"] <= len(COLOURS) else None
+        curve(ratios, shown.sel(concept=concept), "r_n", color=colour, label=label)
     if result.sizes["n_examples"]:
         example_axis(ratios, result)
-    ratios.set(
-        ylabel=r"$r_n(\theta)$", title=rf"prompts from $\theta^*$ = {shown['true_concept'].item()}"
-    )
-    table = result.isel(example_length=-1)
+    truth = shown["true_concept"].item()
+    ratios.set(ylabel=r"$r_n(\theta)$", title=rf"prompts from $\theta^*$ = {truth}")
     image = divergences.imshow(table["smoothed_kl"], aspect="auto", vmin=0)
-    if table["kl"].size <= 100:
-        for (row, column), value in np.ndenumerate(table["kl"]):
-            ink = "black" if image.norm(table["smoothed_kl"].values[row, column]) > 0.6 else "white"
-            text = f"{value:.2f}" if np.isfinite(value) else r"$\infty$"
-            divergences.text(column, row, text, color=ink, ha="center", va="center")
-    count_axis(divergences, result["concept"], r"$\theta$")
-    divergences.yaxis.get_major_locator().set_params(integer=True)
-    divergences.set(ylabel=r"$\theta^*$", title="KL for one example")
+    is_small = table["kl"].size <= 400
+    for (row, column), value in np.ndenumerate(table["kl"]) if is_small else ():
+        ink = "black" if image.norm(table["smoothed_kl"].values[row, column]) > 0.6 else "white"
+        text = f"{value:.2g}" if np.isfinite(value) else r"$\infty$"
+        size = min(9, 60 / table.sizes["concept"])
+        divergences.text(column, row, text, color=ink, ha="center", va="center", size=size)
+    for axis, dim in ((divergences.xaxis, "concept"), (divergences.yaxis, "true_concept")):
+        places = np.arange(0, table.sizes[dim], 1 + table.sizes[dim] // 10)
+        axis.set_ticks(places, table[dim].values[places])
+    divergences.set(xlabel=r"$\theta$", ylabel=r"$\theta^*$", title="KL for one example" * is_small)
     divergences.grid(False)
-    figure.colorbar(image, label="the same, smoothed (nats)")
+    figure.colorbar(image, label="KL to the smoothed concept (nats)")
     legend(figure, ratios)
     figure.suptitle(f"{describe(result)}; example length {shown['example_length'].item()}")
     return figure

@@ -144,4 +144,5 @@ def legend(figure: "Figure", axes: "Axes") -> None:
         labels.append("carried by rare prompts")
     inches = 0.6 + 0.06 * max(map(len, labels), default=0)
     columns = max(1, min(len(labels), int(figure.get_figwidth() / inches)))
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+    if labels:
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns)

@@ -26,6 +26,8 @@ def draw(result: xr.Dataset, style: str | None = None, variable: str | None = No
     if result.sizes.get("k", 1) > 1:
         result = result.assign(summarize(result))
     if variable is not None:
+        if variable.startswith(("best_", "peak_")) and "best_k" not in result:
+            raise InputError(f"variable: {variable} needs more than one k")
         if variable not in result.data_vars:
             raise InputError(unknown("variable", variable, map(str, result.data_vars)))
         swept += ["component"] * ("component" in result[variable].dims)
@@ -34,7 +36,7 @@ def draw(result: xr.Dataset, style: str | None = None, variable: str | None = No
         is_number = variable is not None and "k" not in result[variable].dims
         style = "curves" if len(swept) < 2 else "facets" if few and not is_number else "heatmap"
     style = checked("style", choice("style", ("curves", "facets", "heatmap")), style)
-    result = result.squeeze()
+    result = result.sortby([dim for dim in swept if result[dim].dtype.kind in "fiu"]).squeeze()
     if style == "heatmap":
         default = "best_k" if "best_k" in result and len(swept) > 1 else "retrieval_risk"
         return _heat_maps(result, variable or default, swept)
@@ -64,6 +66,12 @@ def _spread(size: int, most: int) -> list[int]:
     return list(range(0, size, -(-size // most)))
 
 
+def _thinned(result: xr.Dataset, dim: Hashable | None, shown: list[int]) -> str:
+    if dim is None or len(shown) == result.sizes[dim]:
+        return ""
+    return f"{len(shown)} of {result.sizes[dim]} values of {_name(result, dim)}"
+
+
 def _fixed(result: xr.Dataset, names: list[str], kept: list[Hashable]) -> tuple[xr.Dataset, str]:
     """Take the dimensions that a picture has no room for at one value, and say which."""
     others = {dim: -1 if dim == "k" else 0 for dim in result[names[0]].dims if dim not in kept}
@@ -91,11 +99,8 @@ def _curves(result: xr.Dataset, names: list[str], swept: list[Hashable], facets:
         colours = list(COLOURS)
     is_scale = _keys(result, across) == [across] and result[across].dtype.kind in "fiu"
     ticks, across_name = _ticks(result, across), _name(result, across)
-    result = (
-        result.sortby(across)
-        if is_scale
-        else result.assign_coords({across: range(result.sizes[across])})
-    )
+    if not is_scale:
+        result = result.assign_coords({across: range(result.sizes[across])})
     figure, grid = panels(len(rows), len(names), 2.8 if len(rows) == 1 else 2.0, sharex=True)
     for row, row_axes in zip(rows, grid, strict=True):
         part = result.isel({by_row: row}) if by_row else result
@@ -114,13 +119,10 @@ def _curves(result: xr.Dataset, names: list[str], swept: list[Hashable], facets:
         _label_x(axes, result[across], across_name, None if is_scale else ticks)
     if by_colour:
         entries = grid[0, 0].get_legend_handles_labels()
-        some = f"\n({len(lines)} of {result.sizes[by_colour]})" * (
-            len(lines) < result.sizes[by_colour]
-        )
-        figure.legend(*entries, title=_name(result, by_colour) + some, loc="outside right center")
-    figure.suptitle(
-        "; ".join(filter(None, (title, "95% bands" * (f"{names[0]}_stderr" in result))))
-    )
+        figure.legend(*entries, title=_name(result, by_colour), loc="outside right center")
+    thinned = _thinned(result, by_colour, lines), _thinned(result, by_row, rows)
+    bands = "95% bands" * (f"{names[0]}_stderr" in result)
+    figure.suptitle("; ".join(filter(None, (title, *thinned, bands))))
     return figure
 
 
@@ -155,15 +157,11 @@ def _heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
     for axes in grid.flat[len(shown) :]:
         axes.set_visible(False)
     for index, axes in zip(shown, grid.flat, strict=False):
-        cells = (
-            (values.isel({by_panel: index}) if by_panel else values).transpose(up, across).values
+        panel = (result.isel({by_panel: index}) if by_panel else result).transpose(up, across, ...)
+        image = axes.imshow(
+            panel[name], origin="lower", aspect="auto", interpolation="nearest", **scale
         )
-        image = axes.imshow(cells, origin="lower", aspect="auto", interpolation="nearest", **scale)
-        if cells.size <= _MOST_NUMBERED_CELLS:
-            for (row, column), value in np.ndenumerate(cells):
-                ink = "black" if image.norm(value) > 0.6 else "white"
-                text = f"{value:.0f}" if value.is_integer() and value < 1e5 else f"{value:.2g}"
-                axes.text(column, row, text, color=ink, ha="center", va="center", size=7)
+        _annotate(axes, image, panel, name)
         _label_x(axes, result[across].rename(""), _name(result, across), _ticks(result, across))
         axes.set_yticks(*_ticks(result, up))
         axes.set_ylabel(_name(result, up))
@@ -172,5 +170,34 @@ def _heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
         )
         axes.grid(False)
     figure.colorbar(image, ax=grid, label=result[name].attrs.get("long_name", name))
-    figure.suptitle(title)
+    notes = [title, _thinned(result, by_panel, shown)]
+    if f"{name}_high" in result:
+        notes.append(
+            "small: the span of the error bars" * (panel[name].size <= _MOST_NUMBERED_CELLS)
+        )
+        notes.append("hatched: may lie past the last k" * bool(_is_open(result, name).any()))
+    figure.suptitle("; ".join(filter(None, notes)), wrap=True)
     return figure
+
+
+def _is_open(result: xr.Dataset, name: str) -> xr.DataArray:
+    return result[f"{name}_high"] == result["k"].max()
+
+
+def _annotate(axes: Axes, image: Any, panel: xr.Dataset, name: str) -> None:
+    """Number the cells if they are few, and show how far a best or peak k is known."""
+    cells, has_span = panel[name].values.astype(float), f"{name}_high" in panel
+    if has_span:
+        is_open = np.ma.masked_equal(_is_open(panel, name).values.astype(float), 0)
+        corners = (np.arange(size + 1) - 0.5 for size in cells.shape[::-1])
+        axes.pcolor(*corners, is_open, hatch="///", facecolor="none", edgecolor="0.6", lw=0)
+    for (row, column), value in np.ndenumerate(cells) if cells.size <= _MOST_NUMBERED_CELLS else ():
+        style: dict[str, Any] = {
+            "color": "black" if image.norm(value) > 0.6 else "white",
+            "ha": "center",
+        }
+        text = f"{value:.0f}" if value.is_integer() and value < 1e5 else f"{value:.2g}"
+        axes.text(column, row, text, va="bottom" if has_span else "center", size=7, **style)
+        if has_span:
+            span = "-".join(str(panel[name + end].values[row, column]) for end in ("_low", "_high"))
+            axes.text(column, row - 0.05, span, va="top", size=4.5, **style)

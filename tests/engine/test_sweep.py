@@ -64,7 +64,9 @@ def test_presets_with_their_own_k_and_clashing_names():
     result = sweep({**SMALL, "prior": {"preset": "random"}, "sweep": grid})
     assert result.learning_risk.dims == ("seed", "prior_seed", "delta", "k")
     assert sweep(json.loads(result.attrs["config"])).identical(result)
-    assert sweep({**SMALL, "sweep": {"seed": [1, 2]}}, seed=5).learning_risk.dims == ("k",)
+    result = sweep({**SMALL, "sweep": {"seed": [1, 2]}}, seed=5)
+    assert result.learning_risk.dims == ("k",)
+    assert sweep(json.loads(result.attrs["config"])).identical(result)
 
 
 def test_a_huge_point_is_split_and_keeps_its_bits(computed):

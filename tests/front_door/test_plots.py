@@ -64,6 +64,8 @@ def test_a_sweep_draws_in_every_style(swept, style, variable):
 
 def test_a_heat_map_shows_the_best_k(swept):
     cells = plot(swept, select={"seed": "2"}, style="heatmap").axes[0].images[0].get_array()
-    np.testing.assert_array_equal(cells.T, swept.retrieval_risk.sel(seed=2).idxmin("k"))
+    np.testing.assert_array_equal(
+        cells.T, swept.retrieval_risk.sel(seed=2).sortby("delta").idxmin("k")
+    )
     with pytest.raises(InputError, match="seed has no"):
         plot(swept, select={"seed": 7})

@@ -141,6 +141,7 @@ def test_a_mangled_file_is_scored_or_refused(folder, place, noise):
             "[-0.5, 0.5]",
             r"line 4: model.property_transition: entry \[0\]\[0\]\[0\] is -0.5",
         ),
+        (" [0, 1]]]", "\n    [0, 0.9]]]", r"line 5: model.property_transition: row \[0\]\[1\]"),
         ("[[1]]", "[[1, 0], [0, 1]]", "line 3: model.entity_transition: has shape"),
         ("[[0, 1]]", "[[1, 1]]", "line 2: model.memory: expected a first column of 0"),
         ("model:", "model:\n  concepts: 3", "line 2: model.concepts: contradicts"),
@@ -186,3 +187,8 @@ def test_the_commands(tmp_path):
     assert "inf" in ginc("theory", "d", "--prompts", 5)
     assert len(list(tmp_path.glob("*.png"))) == 5
     assert_refused(run("ginc", "evaluate", ".", cwd=tmp_path), "not a whole GINC dataset")
+
+
+def test_a_twin_is_not_scored_as_one_document(folder):
+    with pytest.raises(InputError, match="twin"):
+        ginc_score(folder, folder / "val.txt")

@@ -127,3 +127,8 @@ def test_r_n_is_zero_for_the_true_concept_and_negative_for_the_others():
 def test_bad_sequences_are_named(sequences, message):
     with pytest.raises(InputError, match=message):
         ginc_infer(None, sequences)
+
+
+def test_a_list_of_token_names_is_one_sequence():
+    assert ginc_infer(None, ["a", "/", "ab"]).identical(ginc_infer(None, [1, 0, 27]))
+    assert ginc_infer(None, ["a /", "ab"]).sizes["sequence"] == 2

@@ -1,0 +1,80 @@
+"""The `train` and `compare` commands."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import iclbayes
+from iclbayes.cli import shared
+from iclbayes.cli.ginc import Kind, print_accuracies
+from iclbayes.cli.shared import argument, given, option, switch
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Accelerator = Annotated[str | None, option("NAME", "auto (default), cpu, cuda or mps.")]
+
+
+def train(
+    output: shared.Folder,
+    config: shared.OptionalConfig = None,
+    preset: shared.Preset = None,
+    max_steps: Annotated[
+        str | None, option("N", "Stop at this step, on the same schedule.")
+    ] = None,
+    accelerator: Accelerator = None,
+    devices: Annotated[str | None, option("N", "Devices, or CPU processes, for DDP.")] = None,
+    threads: shared.Threads = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Train a Transformer or an LSTM. The same command resumes."""
+    shared.check_outputs(None, plot, config)
+    shared.keep_freed_memory()
+    device = given(accelerator=accelerator, devices=devices, threads=threads)
+    metrics = iclbayes.train(config, output, preset=preset, max_steps=max_steps, **device)
+    table = metrics.to_dataframe().tail(10)
+    with shared.then_writing(metrics, None, plot):
+        rows = (
+            [str(step), *(f"{value:.5g}" for value in row)] for step, *row in table.itertuples()
+        )
+        shared.print_table(["step", *table], rows)
+
+
+def compare(
+    run: Annotated[str, argument("RUN_DIR", "A directory that 'train' wrote.")],
+    output: shared.OptionalOutput = None,
+    k: shared.ExampleCounts = None,
+    kind: Kind = None,
+    prompts: shared.Prompts = None,
+    seed: shared.Seed = None,
+    last_only: Annotated[bool, switch("--last-only", "Leave out the earlier checkpoints.")] = False,
+    accelerator: Accelerator = None,
+    threads: shared.Threads = None,
+    plot: shared.PlotPath = None,
+) -> None:
+    """Measure a trained network against Bayes and the baselines."""
+    shared.check_outputs(output, plot, f"{run}/run.json", f"{run}/metrics.csv")
+    shared.keep_freed_memory()
+    flags = given(
+        k=k, kind=kind, prompts=prompts, seed=seed, accelerator=accelerator, threads=threads
+    )
+    result = iclbayes.compare(run, checkpoints=not last_only, **flags)
+    with shared.then_writing(result, output, plot):
+        if "accuracy" in result:
+            print_accuracies(result)
+            losses = result.val_loss.dropna("predictor").to_series().items()
+            print("\nval_loss: " + ", ".join(f"{name} {loss:.4f}" for name, loss in losses))
+        else:
+            _print_risks(result)
+
+
+def _print_risks(result: "xr.Dataset") -> None:
+    columns = {
+        f"{name}_{mode}": result[f"{mode}_risk"].sel(predictor=name)
+        for mode in ("learning", "retrieval")
+        for name in ("model", "bayes")
+    }
+    columns |= {"bayes_gap": result.bayes_gap, "stderr": result.bayes_gap_stderr}
+    rows = ([str(k), *(f"{c.sel(k=k):.5f}" for c in columns.values())] for k in result.k.values)
+    shared.print_table(["k", *columns], rows)
+    print(f"\nbayes_gap, mean over k: {result.bayes_gap.mean():.5f}")
+    if result.beyond_training.any():
+        shared.note("Some k are beyond the length that the network was trained on.")

@@ -1,0 +1,121 @@
+"""The plots of a run: its metrics, and its comparison with Bayes."""
+
+import json
+
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from iclbayes.plotting import ginc
+from iclbayes.plotting.evaluation import draw_predictors
+from iclbayes.plotting.style import COLOURS, MODES, count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.titles import describe
+
+
+def describe_network(result: xr.Dataset) -> str:
+    network = json.loads(result.attrs["config"])["network"]
+    name = {"lstm": "LSTM", "transformer": "Transformer"}[network["architecture"]]
+    return (
+        f"{name} of {network['layers']} x {network['width']} at step {int(result['step'].max()):,}"
+    )
+
+
+def _as_evaluation(result: xr.Dataset) -> xr.Dataset:
+    return result.assign_attrs(config=result.attrs["evaluation_config"])
+
+
+def _step_axis(axes: Axes, result: xr.Dataset) -> None:
+    count_axis(axes, result["step"], "training step", log=result.sizes["step"] > 1)
+
+
+def draw_metrics(result: xr.Dataset) -> Figure:
+    figure, ((losses, gaps),) = panels(1, 2)
+    curve(losses, result, "train_loss", label="training")
+    curve(losses, result, "val_loss", label="validation")
+    curve(losses, result, "val_bayes_loss", label="Bayes", color="black", ls="--", marker="")
+    curve(gaps, result, "val_gap", color=COLOURS[1])
+    log_y(gaps)
+    losses.set(xlabel="training step", ylabel="loss")
+    gaps.set(xlabel="training step", ylabel="validation loss over Bayes")
+    legend(figure, losses)
+    figure.suptitle(describe_network(result))
+    return figure
+
+
+def draw_panel(axes: Axes, result: xr.Dataset) -> None:
+    """A panel of the draft's figures 6 to 8: both risks, of the network and of Bayes."""
+    for mode, colour in MODES.items():
+        model, bayes = (result.sel(predictor=name) for name in ("model", "bayes"))
+        curve(axes, model, f"{mode}_risk", color=colour, marker="", label=f"network, task {mode}")
+        curve(
+            axes,
+            bayes,
+            f"{mode}_risk",
+            color=colour,
+            marker="",
+            ls="--",
+            lw=1,
+            label=f"Bayes, task {mode}",
+        )
+    count_axis(axes, result["k"])
+    log_y(axes, decades=6)
+
+
+def draw_regression(result: xr.Dataset) -> Figure:
+    figure, ((risks, rivals, steps),) = panels(1, 3, 3.1)
+    draw_panel(risks, result)
+    risks.set_ylabel("risk")
+    if result["beyond_training"].any():
+        untrained = result["k"].values[result["beyond_training"].values == 1]
+        risks.axvspan(
+            untrained[0] - 0.5, untrained[-1], color="0.92", zorder=0, label="beyond training"
+        )
+    risks.legend()
+    draw_predictors(rivals, result, "learning_risk")
+    log_y(rivals, decades=4)
+    legend(figure, rivals)
+    # Errors at different k are correlated, so the mean of the errors bounds the error of the mean.
+    gaps = result[["checkpoint_gap", "checkpoint_gap_stderr"]].mean("k")
+    curve(steps, gaps, "checkpoint_gap")
+    _step_axis(steps, result)
+    log_y(steps)
+    steps.set_ylabel("squared gap to Bayes, mean over $k$")
+    figure.suptitle(f"{describe_network(result)}; {describe(_as_evaluation(result))}")
+    return figure
+
+
+def draw_ginc(result: xr.Dataset) -> Figure:
+    lengths = result["example_length"].values[:4]
+    figure, (top, (losses, accuracies, orders, *unused)) = panels(2, 4, 2.5, 2.7)
+    for axes in (*top[len(lengths) :], *unused):
+        axes.set_visible(False)
+    for axes, length in zip(top, lengths, strict=False):
+        cell = result.sel(example_length=length)
+        ginc.draw_accuracies(axes, cell)
+        cut = "\n(longer prompts exceed the context)" * bool(cell["too_long"].any())
+        axes.set_title(f"example length {length}{cut}")
+    top[0].set_ylabel("accuracy")
+    styles = ginc.predictor_styles(result["predictor"])
+    curve(losses, result, "checkpoint_val_loss", **styles["model"])
+    for name in ("bigram", "strict"):
+        losses.axhline(result["val_loss"].sel(predictor=name).item(), **styles[name])
+    curve(accuracies, result, "checkpoint_accuracy", **styles["model"])
+    for axes in (losses, accuracies):
+        _step_axis(axes, result)
+    length, count = (result.attrs[f"checkpoint_{key}"] for key in ("example_length", "n_examples"))
+    losses.set_ylabel("validation loss")
+    accuracies.set(
+        ylabel="accuracy", ylim=(-0.03, 1.03), title=f"{count} examples of length {length}"
+    )
+    orders.set_visible("ordering_accuracy" in result)
+    if "ordering_accuracy" in result:
+        ginc.draw_ordering_dots(
+            orders, result["ordering_accuracy"].sel(predictor=["model", "smoothed"])
+        )
+        orders.set_title(f"4 examples of length {length}")
+        orders.set_subplotspec(orders.get_gridspec()[1, 2:])
+    legend(figure, top[0])
+    figure.suptitle(
+        f"{describe_network(result)}; {ginc.describe(_as_evaluation(result))}; 95% bands"
+    )
+    return figure

@@ -1,0 +1,1 @@
+"""Transformers and LSTMs trained with Lightning, and measured against Bayes."""

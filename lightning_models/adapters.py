@@ -1,0 +1,50 @@
+"""Networks as the callables that `evaluate` and `ginc_evaluate` take."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from engine.predictors import Predictor
+from hmm_ginc.predictors import NextToken
+from lightning_models.modules import predict_labels
+
+_TOKENS_AT_ONCE = 2**13
+
+
+def in_batches(
+    network: nn.Module, function: Callable[..., Tensor], *arrays: np.ndarray
+) -> np.ndarray:
+    """`function(network, *rows)` on the network's device, in evaluation mode and bounded memory."""
+    weight, was_training = next(network.parameters()), network.training
+    size = max(1, _TOKENS_AT_ONCE // np.shape(arrays[0])[1])
+    tensors = [torch.tensor(np.asarray(array)) for array in arrays]
+    tensors = [t.to(weight.dtype) if t.is_floating_point() else t.long() for t in tensors]
+    try:
+        with torch.inference_mode():
+            network.eval()
+            batches = zip(*(tensor.split(size) for tensor in tensors), strict=True)
+            parts = [
+                function(network, *(t.to(weight.device) for t in rows)).cpu() for rows in batches
+            ]
+    finally:
+        network.train(was_training)
+    return torch.cat(parts).double().numpy()
+
+
+def regression_predictor(network: nn.Module) -> Predictor:
+    """A regression network as a predictor for `evaluate`."""
+    return lambda x, y: in_batches(
+        network, predict_labels, np.asarray(x, float), np.asarray(y, float)
+    )
+
+
+def ginc_predictor(network: nn.Module) -> NextToken:
+    """A token network as a predictor for `ginc_evaluate`, with the network's `context` if any."""
+
+    def predictor(tokens: np.ndarray) -> np.ndarray:
+        return in_batches(network, lambda net, rows: net(rows)[:, -1].float().softmax(-1), tokens)
+
+    predictor.context = getattr(network, "context", None)  # type: ignore[attr-defined]
+    return predictor

@@ -1,0 +1,192 @@
+"""A run against Bayes and the baselines, on the same prompts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from torch import nn
+
+from engine.config import RiskConfig, load_config
+from engine.errors import InputError
+from engine.evaluate import EVALUATION_NAMES, evaluate
+from engine.io.results import labelled
+from engine.io.text import PathLike
+from engine.moments import Moments
+from engine.predictors import baselines
+from engine.resources import thread_count
+from hmm_ginc import evaluate as ginc
+from hmm_ginc.config import GincConfig
+from hmm_ginc.inference import DEFAULT_EPS
+from hmm_ginc.mixture import Mixture
+from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
+from hmm_ginc.sampling import ginc_documents
+from lightning_models.adapters import ginc_predictor, in_batches, regression_predictor
+from lightning_models.data import bayes_losses, validation_documents
+from lightning_models.fit import choose_accelerator, quiet_torch
+from lightning_models.modules import token_losses
+from lightning_models.runs import Run, RunDirectory, load_run
+
+_REGRESSION_PROMPTS, _GINC_PROMPTS = 20_000, 500
+_MOST_PROMPTS_FOR_A_SNAPSHOT = {"regression": 2000, "ginc": 200}
+_LONG_NAMES = {
+    "step": "optimiser steps",
+    "bayes_gap": "mean squared difference between the model's prediction and that of Bayes",
+    "beyond_training": "more examples than any training sequence had",
+    "checkpoint_gap": "bayes_gap of the checkpoint",
+    "val_loss": "nats a token on the validation documents, after each one's first",
+    "checkpoint_val_loss": "val_loss of the checkpoint",
+    "checkpoint_accuracy": "accuracy of the checkpoint on the longest prompts that fit",
+    "ordering_accuracy": "accuracy with the same 4 examples in each order",
+}
+
+Checkpoints = Callable[[], Iterator[tuple[int, nn.Module]]]
+
+
+def compare(
+    folder: PathLike,
+    *,
+    k: Any = None,
+    task: Mapping[str, Any] | None = None,
+    kind: str | None = None,
+    prompts: int | str | None = None,
+    seed: int | str | None = None,
+    checkpoints: bool = True,
+    accelerator: str = "auto",
+    threads: int | str | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Score a run's network, named `model`, beside Bayes and the baselines; and its checkpoints.
+
+    For regression, `k` defaults to the trained range, and `task` replaces keys of the run's
+    in-context task. For GINC, `kind` is as in `ginc_prompts`.
+    """
+    run, device = load_run(folder), choose_accelerator(accelerator)
+    run.network.to(device)
+    earlier = [
+        step for step in RunDirectory(folder).snapshot_steps() if checkpoints and step < run.step
+    ]
+
+    def saved() -> Iterator[tuple[int, nn.Module]]:
+        yield from ((step, load_run(folder, step).network.to(device)) for step in earlier)
+        yield run.step, run.network
+
+    problem, options = run.config.problem, {"seed": seed, "progress": progress}
+    is_regression = isinstance(problem, RiskConfig)
+    for name, value in ({"kind": kind} if is_regression else {"k": k, "task": task}).items():
+        if value is not None:
+            raise InputError(
+                f"{name}: does not apply to a {'regression' if is_regression else 'GINC'} run"
+            )
+    with quiet_torch(thread_count(threads)):
+        if isinstance(problem, RiskConfig):
+            config = _regression_config(run, problem, k, task, prompts or _REGRESSION_PROMPTS)
+            result, names = _regression(run, config, saved, options), EVALUATION_NAMES
+        else:
+            options |= {"kind": kind or "seen", "threads": threads}
+            result = _ginc(run, problem, prompts or _GINC_PROMPTS, saved, options)
+            names = ginc.LONG_NAMES | ORDERING_NAMES
+    result.attrs.update(evaluation_config=result.attrs["config"], step=run.step)
+    kind = "regression-comparison" if is_regression else "ginc-comparison"
+    return labelled(result, kind, run.config.settings(), names | _LONG_NAMES)
+
+
+def _regression_config(
+    run: Run, problem: RiskConfig, k: Any, task: Any, prompts: Any
+) -> RiskConfig:
+    length = run.config.run.data.length
+    config = load_config(problem, task=task, k=range(length) if k is None else k, prompts=prompts)
+    if run.config.context and config.k[-1] >= length:
+        raise InputError(
+            f"k: goes to {config.k[-1]}; this network's context holds up to {length - 1} examples"
+        )
+    return config
+
+
+def _regression(
+    run: Run, config: RiskConfig, saved: Checkpoints, options: dict[str, Any]
+) -> xr.Dataset:
+    result = evaluate(
+        {"model": regression_predictor(run.network), **baselines(config)}, config, **options
+    )
+    for name in ("bayes_gap", "bayes_gap_stderr", "bayes_gap_unreliable"):
+        result[name] = result[name].sel(predictor="model", drop=True)
+    result["beyond_training"] = result.k >= run.config.run.data.length
+    prompts, rows = min(config.prompts, _MOST_PROMPTS_FOR_A_SNAPSHOT["regression"]), []
+    for step, network in saved():
+        one = evaluate(regression_predictor(network), config, prompts=prompts, **options)
+        rows.append(one.sel(predictor="model", drop=True).expand_dims(step=[step]))
+    return _with(result, "checkpoint_gap", xr.concat(rows, "step"), "bayes_gap")
+
+
+def _with(result: xr.Dataset, name: str, source: xr.Dataset, old_name: str) -> xr.Dataset:
+    return result.assign({name + end: source[old_name + end] for end in ("", "_stderr")})
+
+
+def _mean(name: str, dim: str, samples: Mapping[Any, np.ndarray]) -> xr.Dataset:
+    moments = Moments.of(np.stack(list(samples.values()), axis=1))
+    return xr.Dataset(
+        {name: (dim, moments.mean), f"{name}_stderr": (dim, moments.stderr)}, {dim: list(samples)}
+    )
+
+
+def _bigram(dataset: GincConfig) -> np.ndarray:
+    """Next-token laws by the latest token alone, counted over two million training tokens."""
+    tokens, size = ginc_documents(dataset, 2000, 1024).tokens, dataset.model.vocabulary
+    counts = np.bincount((size * tokens[:, :-1] + tokens[:, 1:]).ravel(), minlength=size**2) + 0.1
+    return np.asarray(
+        counts.reshape(size, size) / counts.reshape(size, size).sum(axis=1, keepdims=True)
+    )
+
+
+def _ginc(
+    run: Run, dataset: GincConfig, prompts: Any, saved: Checkpoints, options: dict[str, Any]
+) -> xr.Dataset:
+    bigram, context = _bigram(dataset), run.config.context
+    own = {"model": ginc_predictor(run.network), "bigram": lambda tokens: bigram[tokens[:, -1]]}
+    result = ginc.ginc_evaluate(dataset, own, prompts=prompts, **options)
+    tokens = validation_documents(dataset, run.config.run.data.validation_size, context)
+    losses = {
+        "model": in_batches(run.network, token_losses, tokens),
+        "bigram": -np.log(bigram[tokens[:, :-1], tokens[:, 1:]]).mean(axis=1),
+        "strict": bayes_losses(Mixture(dataset.pretraining), tokens),
+        "smoothed": bayes_losses(Mixture(dataset.pretraining, eps=DEFAULT_EPS), tokens),
+    }
+    result = result.assign(
+        _mean("val_loss", "predictor", losses).reindex(predictor=result.predictor)
+    )
+
+    fits = ~result.too_long.sel(predictor="model")
+    length = int(
+        result.example_length.where(fits.any("n_examples"), result.example_length.min()).max()
+    )
+    count = int(
+        result.n_examples.where(fits.sel(example_length=length), result.n_examples.min()).max()
+    )
+    size, by_step, rows = (
+        min(max(2, int(result.prompts.max())), _MOST_PROMPTS_FOR_A_SNAPSHOT["ginc"]),
+        {},
+        [],
+    )
+    for step, network in saved():
+        by_step[step] = in_batches(network, token_losses, tokens)
+        one = ginc.ginc_evaluate(
+            dataset,
+            ginc_predictor(network),
+            prompts=size,
+            example_length=length,
+            n_examples=count,
+            **options,
+        )
+        rows.append(
+            one.sel(predictor="model").squeeze().reset_coords(drop=True).expand_dims(step=[step])
+        )
+    result = _with(result, "checkpoint_accuracy", xr.concat(rows, "step"), "accuracy")
+    result = result.assign(_mean("checkpoint_val_loss", "step", by_step))
+    result.attrs.update(checkpoint_example_length=length, checkpoint_n_examples=count)
+    if options["kind"] != "ood":
+        orders = ginc_orderings(
+            dataset, own, example_length=length, prompts=min(size, 100), **options
+        )
+        result = _with(result, "ordering_accuracy", orders, "accuracy")
+    return result

@@ -1,0 +1,180 @@
+"""One process's part of a run: the module, the data and the Trainer that a config describes."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LambdaCallback
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from engine.config import RiskConfig
+from engine.errors import InputError
+from engine.io.schema import checked
+from engine.progress import progress_bar
+from engine.resources import thread_count
+from lightning_models.config import TrainConfig
+from lightning_models.data import GincData, RegressionData
+from lightning_models.keeper import Keeper, SafeCheckpoints, StoppedError
+from lightning_models.modules import GincModule, RegressionModule
+from lightning_models.runs import RunDirectory, build_network
+from lightning_models.settings import read_accelerator
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+def choose_accelerator(wanted: str, count: int = 1) -> str:
+    present = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": count,
+    }
+    if (name := checked("accelerator", read_accelerator, wanted)) == "auto":
+        name = next(name for name, number in present.items() if number)
+    if present[name] < count:
+        raise InputError(
+            f"device: asked for {count} of {name}, and this machine has {present[name]}"
+        )
+    return name
+
+
+def build_data(config: TrainConfig) -> RegressionData | GincData:
+    options: dict[str, Any] = {**dict(config.run.data), "seed": config.run.seed}
+    if isinstance(config.problem, RiskConfig):
+        return RegressionData(config.problem.prior, **options)
+    fixed = config.run.training.epochs is not None
+    source = config.ginc_folder if fixed and config.ginc_folder else config.problem
+    return GincData(source, **options, fixed=fixed, context=config.context)
+
+
+def total_steps(config: TrainConfig, data: RegressionData | GincData) -> int:
+    training = config.run.training
+    if training.epochs and isinstance(data, GincData):
+        return training.epochs * data.steps_in_an_epoch
+    return training.steps or 0
+
+
+def build_module(config: TrainConfig, steps: int) -> RegressionModule | GincModule:
+    training = config.run.training
+    torch.manual_seed(config.run.seed)
+    network = build_network(config)
+    if config.run.device.compile and config.run.network.architecture == "transformer":
+        network.compile()  # In place, so the weights keep their names. LSTMs cannot be traced.
+    kind = RegressionModule if isinstance(config.problem, RiskConfig) else GincModule
+    keys = "optimizer", "learning_rate", "weight_decay", "warmup_steps", "schedule"
+    return kind(network, steps=steps, **{key: getattr(training, key) for key in keys})
+
+
+def trainer_options(config: TrainConfig) -> dict[str, Any]:
+    """What the config says of devices and gradients, and none of Lightning's own output."""
+    device, precision = config.run.device, config.run.training.precision
+    accelerator = choose_accelerator(device.accelerator, device.count)
+    if precision == "auto":  # cuDNN's LSTMs fall back to float16 under autocast.
+        suits = accelerator == "cuda" and config.run.network.architecture == "transformer"
+        precision = (
+            "bf16"
+            if suits and torch.cuda.is_bf16_supported(including_emulation=False)
+            else "float32"
+        )
+    return {
+        "accelerator": accelerator,
+        "devices": device.count,
+        "strategy": "ddp" if device.count > 1 else "auto",
+        "precision": "bf16-mixed" if precision == "bf16" else "32-true",
+        "accumulate_grad_batches": device.accumulate,
+        "gradient_clip_val": config.run.training.clip or None,
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+        "num_sanity_val_steps": 0,
+    }
+
+
+@contextmanager
+def handling(handler: Callable[[int, Any], Any]) -> Iterator[Callable[..., None]]:
+    """Handle SIGINT and SIGTERM, and yield a function that takes them back from a library."""
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+
+    def install(*_: Any) -> None:
+        for number in numbers:
+            signal.signal(number, handler)
+
+    install()
+    try:
+        yield install
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
+def quiet_torch(threads: int) -> Iterator[None]:
+    """Set torch's threads and hush Lightning's tips, then restore the caller's settings."""
+    logger = logging.getLogger("pytorch_lightning")
+    level, before = logger.level, torch.get_num_threads()
+    loggers = logger, logging.getLogger("lightning_fabric")
+    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+        for each in loggers:
+            each.setLevel(logging.ERROR)
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+            for each in loggers:
+                each.setLevel(level)
+
+
+def fit(
+    config: TrainConfig,
+    data: RegressionData | GincData,
+    directory: RunDirectory,
+    steps: range,
+    progress: bool,
+) -> None:
+    """Take `steps`. A first signal saves and raises KeyboardInterrupt; a second does not save."""
+    run, total = config.run, total_steps(config, data)
+    signals: list[int] = []
+
+    def on_signal(number: int, frame: Any) -> None:
+        signals.append(number)
+        if len(signals) > 1:
+            raise StoppedError
+
+    threads = max(1, thread_count(run.device.threads) // run.device.count)
+    snapshots = {total >> halvings for halvings in range(1, run.training.snapshots + 1)}
+    with (
+        quiet_torch(threads),
+        handling(on_signal) as take_signals,
+        progress_bar("steps", len(steps), progress) as advance,
+    ):
+        trainer = Trainer(
+            **trainer_options(config),
+            max_steps=steps.stop,
+            val_check_interval=run.training.validate_every * run.device.accumulate,
+            check_val_every_n_epoch=None,
+            logger=run.tensorboard and TensorBoardLogger(directory.folder, "tensorboard", ""),
+            # Not a cluster's environment, which would requeue jobs and expect its own launcher.
+            plugins=[SafeCheckpoints(), LightningEnvironment()],
+            callbacks=[
+                Keeper(directory, run.seed, steps.stop, snapshots, lambda: bool(signals), advance),
+                # Lightning's own SIGTERM handler stops between the parts of a step, and exits 0.
+                LambdaCallback(on_train_start=take_signals),
+            ],
+        )
+        try:
+            trainer.fit(
+                build_module(config, total), data, ckpt_path=directory.last if steps.start else None
+            )
+        except StoppedError:
+            raise KeyboardInterrupt from None
+        except torch.OutOfMemoryError:
+            raise InputError("device: out of memory; raise device.accumulate") from None

@@ -1,0 +1,160 @@
+"""The callback that keeps a run directory: metrics, checkpoints, and stopping safely."""
+
+import csv
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins import CheckpointIO
+
+from engine.errors import RunError
+from engine.io.files import replacing
+from engine.samplers import generator
+from lightning_models.runs import RunDirectory, load_tensors, save_tensors
+
+_COLUMNS = ("step", "learning_rate", "train_loss", "val_loss", "val_bayes_loss", "val_gap")
+_STEPS_BETWEEN_CHECKS = 10  # A check waits for the device, and for the other ranks.
+_DIVERGED_AT = 100  # Times the first step's loss.
+_DROPOUT = 3  # First part of the key of torch's generator.
+
+
+class StoppedError(Exception):
+    """Raised on every rank at once, after an interruption's checkpoint is saved."""
+
+
+class SafeCheckpoints(CheckpointIO):
+    """Lightning's own stages files in the system's temporary folder, and then copies them."""
+
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        save_tensors(checkpoint, path)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return load_tensors(path)
+
+    def remove_checkpoint(self, path: Any) -> None:
+        path.unlink(missing_ok=True)
+
+
+class Keeper(Callback):
+    def __init__(
+        self,
+        directory: RunDirectory,
+        seed: int,
+        last_step: int,
+        snapshots: set[int],
+        is_interrupted: Callable[[], bool],
+        advance: Callable[[float], None],
+    ) -> None:
+        self.directory, self.seed, self.last_step, self.snapshots = (
+            directory,
+            seed,
+            last_step,
+            snapshots,
+        )
+        self.is_interrupted, self.advance = is_interrupted, advance
+        self.totals = {"first_loss": math.nan, "loss": 0.0, "batches": 0.0}  # Since the last row.
+        self._unchecked: list[torch.Tensor] = []
+        self._step = self._saved_step = self._part = 0
+        self._must_stop = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self.totals)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.totals = dict(state_dict)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._step = self._saved_step = trainer.global_step
+        if trainer.is_global_zero:
+            # Rows past the checkpoint belong to steps that will now be taken again.
+            path = self.directory.metrics
+            rows = list(csv.reader(path.read_text().splitlines()))[1:] if path.exists() else []
+            whole = (row for row in rows if len(row) == len(_COLUMNS) and row[0].isdigit())
+            self._rows: list[Any] = [row for row in whole if int(row[0]) <= self._step]
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        with replacing(self.directory.metrics) as draft, open(draft, "w", newline="") as file:
+            csv.writer(file).writerows([_COLUMNS, *self._rows])
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        # A resume does not restore torch's generator, so each batch seeds its own dropout.
+        key = self.seed, _DROPOUT, self._step, self._part, trainer.global_rank
+        seed = int(generator(key).integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if module.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
+    ) -> None:
+        self._unchecked.append(outputs["loss"] * trainer.accumulate_grad_batches)
+        self._part += 1
+        if trainer.global_step == self._step:
+            return
+        step = self._step = trainer.global_step
+        self._part = 0
+        self.advance(1)
+        trainer.should_stop = step >= self.last_step  # Which also makes Lightning validate.
+        validates = (
+            trainer.should_stop
+            or step * trainer.accumulate_grad_batches % (trainer.val_check_batch or 1) == 0
+        )
+        if step == 1 or validates or step in self.snapshots or step % _STEPS_BETWEEN_CHECKS == 0:
+            self._check(trainer)
+        if step in self.snapshots and trainer.is_global_zero:
+            save_tensors(
+                {"state_dict": module.state_dict(), "global_step": step},
+                self.directory.snapshot(step),
+            )
+        if self._must_stop and not validates:
+            self._save(trainer, module)
+
+    def _check(self, trainer: Trainer) -> None:
+        """Agree across the ranks on the recent loss, and on whether to stop."""
+        losses, self._unchecked = torch.stack(self._unchecked).float(), []
+        shared = torch.stack([losses.mean(), losses.new_tensor(float(self.is_interrupted()))])
+        loss, interrupted = trainer.strategy.reduce(shared, reduce_op="mean").tolist()
+        self._must_stop = interrupted > 0
+        if self._step == 1:
+            self.totals["first_loss"] = loss
+        self._require_sane("training loss", loss)
+        self.totals["loss"] += loss * len(losses)
+        self.totals["batches"] += len(losses)
+
+    def _require_sane(self, what: str, value: float) -> None:
+        if not value <= _DIVERGED_AT * self.totals["first_loss"]:
+            kept = (
+                f"The checkpoint of step {self._saved_step} is kept"
+                if self._saved_step
+                else "No checkpoint was saved"
+            )
+            raise RunError(
+                f"training diverged by step {self._step}: the {what} is {value:.3g}. {kept}. "
+                "Try a lower learning_rate, in a new directory"
+            )
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._step == self._saved_step:  # A resume may repeat its checkpoint's validation.
+            return
+        metrics = [trainer.callback_metrics[name].item() for name in _COLUMNS[3:]]
+        self._require_sane("validation loss", metrics[0])
+        if trainer.is_global_zero:
+            rate, loss = (
+                trainer.optimizers[0].param_groups[0]["lr"],
+                self.totals["loss"] / self.totals["batches"],
+            )
+            self._rows.append([self._step, *(f"{value:.7g}" for value in (rate, loss, *metrics))])
+            self._write_rows()
+        self.totals.update(loss=0.0, batches=0.0)
+        self._save(trainer, module)
+
+    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+        if not all(weight.isfinite().all() for weight in module.parameters()):
+            self._require_sane("largest weight", math.inf)
+        trainer.save_checkpoint(self.directory.last, weights_only=False)
+        self._saved_step = self._step
+        if self._must_stop:
+            raise StoppedError

@@ -1,0 +1,148 @@
+"""Causal networks as plain PyTorch modules. They know nothing of Lightning.
+
+Given `dim`, a network maps regression tokens (batch, length, dim) to one number a position. Given
+`vocabulary`, it maps token ids (batch, length) to next-token logits.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from engine.errors import InputError
+
+
+def interleave(x: Tensor, y: Tensor) -> Tensor:
+    """The draft's tokens x_1, [y_1, 0, ..., 0], ..., x_K. Predictions are read at the x."""
+    count, length, dim = x.shape
+    tokens = x.new_zeros(count, 2 * length - 1, dim)
+    tokens[:, ::2], tokens[:, 1::2, 0] = x, y[:, : length - 1]
+    return tokens
+
+
+def _ends(
+    dim: int | None, vocabulary: int | None, first: int, last: int
+) -> tuple[nn.Module, nn.Linear]:
+    """The embedding into `first` features, and the read-out from `last`."""
+    if dim is not None and vocabulary is None:
+        return nn.Linear(dim, first), nn.Linear(last, 1)
+    if vocabulary is not None and dim is None:
+        return nn.Embedding(vocabulary, first), nn.Linear(last, vocabulary)
+    raise InputError("give a network either dim, for regression, or vocabulary, for GINC")
+
+
+def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
+    first, second = heads.chunk(2, dim=-1)
+    cos, sin = angles.cos().to(heads.dtype), angles.sin().to(heads.dtype)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+
+
+class _Block(nn.Module):
+    """GPT-2's block: attention and a feed-forward layer, each after its own normalisation."""
+
+    def __init__(self, width: int, heads: int, feed_forward: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
+        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query_key_value, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.expand, self.contract = nn.Linear(width, feed_forward), nn.Linear(feed_forward, width)
+
+    def forward(self, hidden: Tensor, angles: Tensor | None) -> Tensor:
+        projected = self.query_key_value(self.attention_norm(hidden))
+        query, key, value = (
+            part.transpose(1, 2) for part in projected.unflatten(-1, (3, self.heads, -1)).unbind(2)
+        )
+        if angles is not None:
+            query, key = _rotated(query, angles), _rotated(key, angles)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.dropout.p * self.training, is_causal=True
+        )
+        hidden = hidden + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        expanded = functional.gelu(self.expand(self.feed_forward_norm(hidden)))
+        return hidden + self.dropout(self.contract(expanded))
+
+
+class Transformer(nn.Module):
+    """A causal Transformer of up to `context` tokens, with "learned" or "rotary" positions."""
+
+    def __init__(
+        self,
+        *,
+        dim: int | None = None,
+        vocabulary: int | None = None,
+        context: int,
+        layers: int = 3,
+        width: int = 64,
+        heads: int = 4,
+        feed_forward: int | None = None,
+        dropout: float = 0.0,
+        positions: str = "learned",
+    ) -> None:
+        super().__init__()
+        if positions not in ("learned", "rotary"):
+            raise InputError(f"positions: expected 'learned' or 'rotary', got {positions!r}")
+        if width % (heads * (1 + (positions == "rotary"))):
+            raise InputError("width: expected a multiple of heads, and of twice that for rotary")
+        self.context, self.head_width = context, width // heads
+        self.embed, self.read_out = _ends(dim, vocabulary, width, width)
+        self.positions = nn.Embedding(context, width) if positions == "learned" else None
+        sizes = width, heads, feed_forward or 4 * width, dropout
+        self.blocks = nn.ModuleList(_Block(*sizes) for _ in range(layers))
+        self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
+        # GPT-2's initialisation: 0.02 at its width of 768, and less on the residual path.
+        for name, weight in self.named_parameters():
+            if weight.ndim == 2:
+                depth = 2 * layers if name.endswith(("merge.weight", "contract.weight")) else 1
+                nn.init.normal_(weight, std=0.02 * (768 / width / depth) ** 0.5)
+            elif name.endswith("bias"):
+                nn.init.zeros_(weight)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        length, hidden, angles = tokens.shape[1], self.embed(tokens), None
+        if length > self.context:
+            raise InputError(f"{length} tokens exceed this network's context of {self.context}")
+        if self.positions is None:
+            steps = torch.arange(0, self.head_width, 2, device=tokens.device) / self.head_width
+            angles = torch.arange(length, device=tokens.device)[:, None] * 10_000**-steps
+        else:
+            hidden = hidden + self.positions.weight[:length]
+        hidden = self.dropout(hidden)
+        for block in self.blocks:
+            hidden = block(hidden, angles)
+        return self.read_out(self.norm(hidden))
+
+
+class LSTM(nn.Module):
+    """Stacked LSTM layers for sequences of any length. `feed_forward` adds a layer after them."""
+
+    context = None
+
+    def __init__(
+        self,
+        *,
+        dim: int | None = None,
+        vocabulary: int | None = None,
+        layers: int = 1,
+        width: int = 128,
+        embedding: int | None = None,
+        feed_forward: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.embed, self.read_out = _ends(
+            dim, vocabulary, embedding or width, feed_forward or width
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.lstm = nn.LSTM(
+            embedding or width, width, layers, batch_first=True, dropout=dropout * (layers > 1)
+        )
+        self.hidden: nn.Module = nn.Identity()
+        if feed_forward:
+            self.hidden = nn.Sequential(nn.Linear(width, feed_forward), nn.GELU())
+        # Forget gates that start open let gradients reach early examples from the first step.
+        for name, bias in self.lstm.named_parameters():
+            if name.startswith("bias_hh"):
+                nn.init.ones_(bias[width : 2 * width])
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden, _ = self.lstm(self.dropout(self.embed(tokens)))
+        return self.read_out(self.hidden(self.dropout(hidden)))

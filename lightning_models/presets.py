@@ -1,0 +1,129 @@
+"""Named training configs: four for a CPU, and the two papers' own sizes."""
+
+from typing import Any
+
+from engine.presets import PRESETS as PRIORS
+from engine.presets import two_to_one
+
+Settings = dict[str, Any]
+
+NOISES = (256, 64, 16, 4, 1)  # The reciprocals of delta.
+SOLIDS = {4: "tetrahedron", 6: "octahedron", 8: "hexahedron", 12: "icosahedron", 20: "dodecahedron"}
+DIMS = (2, 4, 8, 16, 32)
+VOCABULARIES = (50, 100, 150)
+GINC_NETWORKS = ("4-layers", "12-layers", "16-layers", "lstm")
+
+
+def _on_a_cpu(steps: int, learning_rate: float, weight_decay: float) -> Settings:
+    rates = {"learning_rate": learning_rate, "weight_decay": weight_decay, "warmup_steps": 100}
+    return {"steps": steps, "optimizer": "muon", **rates, "validate_every": steps // 10}
+
+
+_CPU: dict[str, tuple[str, Settings]] = {
+    "regression-transformer": (
+        "the tetrahedron, sized for a CPU",
+        {
+            "network": {"layers": 3, "width": 32, "heads": 2, "feed_forward": 96},
+            "data": {"length": 32, "batch_size": 64},
+            "training": _on_a_cpu(12_000, 5e-3, 0.05),
+        },
+    ),
+    "regression-lstm": (
+        "the tetrahedron, sized for a CPU",
+        {
+            "network": {
+                "architecture": "lstm",
+                "layers": 1,
+                "width": 64,
+                "embedding": 16,
+                "feed_forward": 128,
+            },
+            "data": {"length": 32, "batch_size": 64},
+            "training": _on_a_cpu(16_000, 5e-3, 0.05),
+        },
+    ),
+    "ginc-lstm": (
+        "the published GINC, sized for a CPU",
+        {
+            "ginc": {},
+            "network": {
+                "architecture": "lstm",
+                "layers": 1,
+                "width": 128,
+                "embedding": 64,
+                "feed_forward": 384,
+            },
+            "data": {"length": 128, "batch_size": 24, "validation_size": 100},
+            "training": _on_a_cpu(9000, 1e-2, 0.03),
+        },
+    ),
+    "ginc-transformer": (
+        "the published GINC, sized for a CPU",
+        {
+            "ginc": {},
+            "network": {"layers": 3, "width": 64, "heads": 2, "positions": "rotary"},
+            "data": {"length": 720, "batch_size": 3, "validation_size": 100},
+            "training": _on_a_cpu(4000, 1e-2, 0.03),
+        },
+    ),
+}
+
+
+def _draft(prior: Settings, epochs: int) -> Settings:
+    """The draft's epoch is 10,000 fresh batches."""
+    return {
+        "prior": prior,
+        "network": {"layers": 10, "width": 1024, "heads": 8, "feed_forward": 4096},
+        "data": {"length": 32, "batch_size": 256},
+        "training": {
+            "steps": 10_000 * epochs,
+            "learning_rate": 1e-5,
+            "weight_decay": 1e-5,
+            "schedule": "constant",
+            "clip": 0,
+            "validate_every": 1000,
+        },
+    }
+
+
+def _slides(network: str, vocabulary: int) -> Settings:
+    sizes: Settings = {"architecture": "lstm", "layers": 6, "dropout": 0.2}
+    training = {"epochs": 10, "learning_rate": 1e-3}
+    if network != "lstm":
+        sizes = {"layers": int(network.removesuffix("-layers")), "heads": 12, "dropout": 0.1}
+        training = {"epochs": 5, "learning_rate": 8e-4}
+    return {
+        "ginc": {"model": {"vocabulary": vocabulary}},
+        "network": {**sizes, "width": 768},
+        "data": {"length": 1024, "batch_size": 8, "validation_size": 100},
+        "training": {**training, "warmup_steps": 1000},
+    }
+
+
+def _paper_presets() -> dict[str, tuple[str, Settings]]:
+    presets = {}
+    for parts in NOISES:
+        summary = f"figure 6 at delta = {f'1/{parts}' if parts > 1 else 1}"
+        presets[f"paper-noise-{parts}"] = summary, _draft({"delta": 1 / parts}, 3)
+    for components, solid in SOLIDS.items():
+        presets[f"paper-components-{components}"] = (
+            f"figure 7 on the {solid}",
+            _draft({"preset": solid}, 6),
+        )
+    # In this series the tetrahedron's task is 2 : 1, like the other solids'.
+    task = two_to_one(PRIORS["tetrahedron"].geometry().mu).task_w
+    presets["paper-components-4"][1]["task"] = {"mu": task, "w": task}
+    for dim in DIMS:
+        presets[f"paper-dim-{dim}"] = (
+            f"figure 8 at d = {dim}",
+            _draft({"preset": "basis", "dim": dim}, 6),
+        )
+    for network in GINC_NETWORKS:
+        for vocabulary in VOCABULARIES:
+            summary = f"the GINC paper's network, with {vocabulary} tokens"
+            presets[f"paper-ginc-{network}-{vocabulary}"] = summary, _slides(network, vocabulary)
+    return presets
+
+
+# By name: a summary and the config.
+PRESETS = _CPU | _paper_presets()

@@ -1,0 +1,97 @@
+"""DDP on one machine: a process for each device. Run as a module, this is one of them.
+
+Lightning's launchers run the caller's script again, and listen on every interface. These ranks
+read the run directory, meet through a file and talk over loopback.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+
+from engine.errors import InputError, RunError
+from lightning_models.fit import build_data, choose_accelerator, fit, handling
+from lightning_models.runs import RunDirectory
+
+_INTERRUPTED = 130
+_SECONDS_FOR_THE_OTHERS = 20
+
+
+def launch(directory: RunDirectory, count: int, steps: range, progress: bool) -> None:
+    """Run the ranks to their end, and pass signals on to them."""
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, **os.environ}
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        arguments = directory.folder, scratch, steps.start, steps.stop, int(progress)
+        ranks: list[subprocess.Popen[bytes]] = []
+        for rank in range(count):
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
+                env={
+                    **environment,
+                    "LOCAL_RANK": str(rank),
+                    "PYTHONPATH": os.pathsep.join(sys.path),
+                },
+                stdin=subprocess.PIPE,
+                start_new_session=True,  # So that Ctrl-C reaches a rank once, through us.
+            )
+            ranks.append(stack.enter_context(process))
+            stack.callback(process.kill)
+
+        def pass_on(number: int, frame: object) -> None:
+            for each in ranks:
+                each.send_signal(number)
+
+        stack.enter_context(handling(pass_on))
+        deadline = float("inf")
+        while None in (statuses := [each.poll() for each in ranks]) and time.monotonic() < deadline:
+            if any(statuses):
+                deadline = min(deadline, time.monotonic() + _SECONDS_FOR_THE_OTHERS)
+            time.sleep(0.05)
+        if message := next((path.read_text() for path in Path(scratch).glob("error-*")), None):
+            raise RunError(message)
+    if any(status in (_INTERRUPTED, -2, -15) for status in statuses):
+        raise KeyboardInterrupt
+    if any(status != 0 for status in statuses):
+        raise RunError(f"a training process failed (statuses {statuses}); the same command resumes")
+
+
+def _leave_with_the_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)  # Returns when the launcher's end closes, even by SIGKILL.
+    os._exit(1)
+
+
+def _run_rank(folder: str, scratch: str, start: str, stop: str, progress: str) -> int:
+    threading.Thread(target=_leave_with_the_launcher, daemon=True).start()
+    directory, rank = RunDirectory(folder), int(os.environ["LOCAL_RANK"])
+    config = directory.read_config()
+    device = config.run.device
+    backend = "nccl" if choose_accelerator(device.accelerator, device.count) == "cuda" else "gloo"
+    try:
+        meeting = Path(scratch, "meeting").as_uri()
+        torch.distributed.init_process_group(backend, meeting, world_size=device.count, rank=rank)
+        fit(
+            config,
+            build_data(config),
+            directory,
+            range(int(start), int(stop)),
+            progress == "1" and not rank,
+        )
+    except (InputError, RunError) as error:
+        Path(scratch, f"error-{rank}").write_text(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    torch.distributed.destroy_process_group()
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(_run_rank(*sys.argv[1:]))
