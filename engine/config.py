@@ -21,6 +21,7 @@ DEFAULTS = {
     "prior.sigma_y": 1.0,
     "k": np.arange(128),
     "prompts": 10**6,
+    "max_prompts": 10**8,
     "seed": 0,
     "diagnostics": False,
     "bounds": False,
@@ -36,7 +37,8 @@ class RiskConfig:
     prior: Prior
     task: Task
     k: np.ndarray
-    prompts: int
+    prompts: int  # With a precision, the most at any k.
+    precision: float | None
     seed: int
     diagnostics: bool
     bounds: bool
@@ -52,11 +54,16 @@ class RiskConfig:
         if self.task.prior:
             own = self.task.prior is self.prior
             task["prior"] = "own" if own else self._prior_settings("task.prior", self.task.prior)
+        sampling = (
+            {"precision": self.precision, "max_prompts": self.prompts}
+            if self.precision
+            else {"prompts": self.prompts}
+        )
         return {
             "prior": self._prior_settings("prior", self.prior),
             "task": task,
             "k": k_setting(self.k),
-            "prompts": self.prompts,
+            **sampling,
             "seed": self.seed,
             "diagnostics": self.diagnostics,
             "bounds": self.bounds,
@@ -120,6 +127,7 @@ def resolve(given: Level) -> RiskConfig:
         task = Task(**own)
         target = task.target_in(prior)
     sizes = {key: value for key, value in values.items() if "." not in key}
+    sizes = {"precision": None, "prompts": sizes.pop("max_prompts"), **sizes}
     return RiskConfig(
         prior, task if task.prior else replace(task, target=target), recipes=recipes, **sizes
     )

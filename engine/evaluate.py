@@ -9,11 +9,11 @@ import xarray as xr
 from engine.config import RiskConfig, RiskConfigLike, config_level, flag_level, resolve
 from engine.errors import InputError, quoted
 from engine.io.results import labelled
-from engine.moments import Moments, combine
+from engine.moments import Moments, carried_by_few, combine
 from engine.predictors import Predictor, bayes_predictor
 from engine.progress import progress_bar
 from engine.prompt_arrays import as_floats
-from engine.risk import LONG_NAMES, carried_by_few, unreliable
+from engine.risk import LONG_NAMES, unreliable
 from engine.samplers import Prompts, draw_prompts
 from engine.settings import Level, merged
 
@@ -62,6 +62,10 @@ def evaluate(
     )
     given = merged([Level({"prompts": DEFAULT_PROMPTS}, {}), config_level(config), flags])
     resolved = resolve(given)
+    if resolved.precision:
+        raise given.error(
+            "precision", "is for the risk engine; give predictors a number of prompts"
+        )
     if resolved.k[-1] > MAX_K:
         raise given.error(
             "k", f"goes to {resolved.k[-1]:,}; predictors get up to {MAX_K:,} examples"

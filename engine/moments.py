@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Past either limit, 95% intervals stop covering.
+_LARGEST_SHARE_OF_VARIANCE = 0.5
+_LARGEST_RELATIVE_ERROR = 0.15
+
 
 class Moments(NamedTuple):
     """A sample of arrays, summarised entry by entry."""
 
-    size: int
+    size: int | np.ndarray  # An array where entries have had different samples.
     mean: np.ndarray
     scatter: np.ndarray  # The sum of squared deviations from the mean.
     largest: np.ndarray
@@ -22,7 +26,7 @@ class Moments(NamedTuple):
 
     @property
     def stderr(self) -> np.ndarray:
-        return np.asarray(np.sqrt(self.scatter / (float(self.size) * max(self.size - 1, 1))))
+        return np.asarray(np.sqrt(self.scatter / (self.size * np.maximum(self.size - 1.0, 1))))
 
     def joined(self, other: "Moments") -> "Moments":
         """The moments of both samples together (Chan, Golub and LeVeque's update)."""
@@ -51,3 +55,11 @@ def combine(parts: Iterable[Moments]) -> Moments:
     while len(stack) > 1:
         stack[-2:] = [stack[-2].joined(stack[-1])]
     return stack[0]
+
+
+def carried_by_few(losses: Moments) -> np.ndarray:
+    """Where a mean loss rests on so few prompts that its standard error cannot be trusted."""
+    one_dominates = (
+        losses.largest - losses.mean
+    ) ** 2 > _LARGEST_SHARE_OF_VARIANCE * losses.scatter
+    return np.asarray(one_dominates | (losses.stderr > _LARGEST_RELATIVE_ERROR * losses.mean))

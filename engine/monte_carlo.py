@@ -9,8 +9,9 @@ import numpy as np
 from engine.config import RiskConfig
 from engine.kernel_inputs import as_mixture, as_source
 from engine.kernels.belief import Mixture, belief_rows
+from engine.kernels.control import control_rows
 from engine.kernels.diagnostics import diagnostic_rows
-from engine.kernels.lanes import LANES
+from engine.kernels.jit import LANES, MOST_LANES
 from engine.kernels.prompts import Source, prompt_rows
 from engine.kernels.quantities import quantity_count
 from engine.kernels.risk import tally_chunk
@@ -33,13 +34,18 @@ def operations_per_prompt(prior: Prior, k: np.ndarray) -> float:
 
 
 class Simulation:
-    """One config's prompts, in chunks whose size and seeds depend on the config alone."""
+    """One config's prompts, in chunks whose size and seeds depend on the config alone.
 
-    def __init__(self, config: RiskConfig) -> None:
-        self.config = config
+    `coefficients` (k, risk) weigh the control variates. Chunks are seeded from `first_chunk` on.
+    """
+
+    def __init__(
+        self, config: RiskConfig, coefficients: np.ndarray | None = None, first_chunk: int = 0
+    ) -> None:
+        self.config, self.coefficients, self.first_chunk = config, coefficients, first_chunk
         self.operations_per_prompt = operations_per_prompt(config.prior, config.k)
-        blocks = round(_OPERATIONS_IN_A_CHUNK / self.operations_per_prompt / LANES)
-        self.chunk_size = min(max(blocks, 1) * LANES, _MOST_PROMPTS_IN_A_CHUNK)
+        blocks = round(_OPERATIONS_IN_A_CHUNK / self.operations_per_prompt / MOST_LANES)
+        self.chunk_size = min(max(blocks, 1) * MOST_LANES, _MOST_PROMPTS_IN_A_CHUNK)
         self.chunks = -(-config.prompts // self.chunk_size)
         self.shape = len(config.k), quantity_count(config.prior.components, config.diagnostics)
 
@@ -65,11 +71,13 @@ class Simulation:
             source,
             config.k,
             np.uint64(config.seed),
-            index,
+            self.first_chunk + index,
             size,
             belief_rows(mixture),
             prompt_rows(dim),
             diagnostic_rows(mixture.components, dim) if config.diagnostics else None,
+            None if self.coefficients is None else control_rows(dim),
+            np.zeros((0, 0)) if self.coefficients is None else self.coefficients,
             sums,
             stop,
         )
@@ -80,10 +88,10 @@ class Simulation:
         return Moments(size, origin + total / size, scatter, largest.copy())
 
     def run(self, threads: int, advance: Callable[[float], None]) -> Moments:
-        """Every chunk on a pool of threads. `advance` hears of each chunk's prompts."""
+        """Every chunk on a pool of threads. `advance` hears of each chunk's evaluations."""
 
         def reported(moments: Moments) -> Moments:
-            advance(moments.size)
+            advance(int(moments.size) * len(self.config.k))
             return moments
 
         with ordered_map(self.chunk, range(self.chunks), threads) as chunks:

@@ -8,8 +8,9 @@ import xarray as xr
 from engine.config import RiskConfig, RiskConfigLike, load_config
 from engine.io.results import labelled
 from engine.kernels.quantities import BY_COMPONENT, BY_K, RISKS
-from engine.moments import Moments
+from engine.moments import Moments, carried_by_few
 from engine.monte_carlo import Simulation
+from engine.precision import estimate, expected_prompts, reached
 from engine.progress import progress_bar
 from engine.resources import check_memory, thread_count
 from engine.theory.report import THEORY_NAMES, theory_arrays
@@ -18,6 +19,7 @@ from engine.variables import by_k
 LONG_NAMES = {
     **THEORY_NAMES,
     "prompts": "prompts averaged",
+    "precision_reached": "both risks reached the precision before the cap on prompts",
     "learning_risk": "task-learning risk",
     "retrieval_risk": "task-retrieval risk",
     "learning_risk_unreliable": "a few prompts carry the learning risk; its error is too small",
@@ -30,9 +32,6 @@ LONG_NAMES = {
     "mu_distance": "distance of the shifted mu from the task's",
     "w_distance": "distance of the shifted w from the task's",
 }
-# Past either limit, 95% intervals stop covering; docs/risk.md has the measurements.
-_LARGEST_SHARE_OF_VARIANCE = 0.5
-_LARGEST_RELATIVE_ERROR = 0.15
 
 
 def risk(
@@ -42,6 +41,8 @@ def risk(
     delta: float | str | None = None,
     k: str | int | Sequence[int] | np.ndarray | None = None,
     prompts: float | str | None = None,
+    precision: float | str | None = None,
+    max_prompts: float | str | None = None,
     seed: int | str | None = None,
     diagnostics: bool | None = None,
     bounds: bool | None = None,
@@ -51,7 +52,8 @@ def risk(
     """Estimate both risks of the draft's Table 1, with standard errors, along dimension `k`.
 
     `config` is a YAML file or a mapping with the same keys, and the other arguments replace
-    its settings. The result has the same bits for any number of `threads`.
+    its settings. `precision`, in place of `prompts`, samples each k until both risks have that
+    relative standard error, or up to `max_prompts`. Any number of `threads` gives the same bits.
 
     >>> result = risk(k="0..31", prompts=100_000)
     >>> int(result.retrieval_risk.idxmin())
@@ -63,14 +65,16 @@ def risk(
         delta=delta,
         k=k,
         prompts=prompts,
+        precision=precision,
+        max_prompts=max_prompts,
         seed=seed,
         diagnostics=diagnostics,
         bounds=bounds,
     )
-    simulation, cores = Simulation(resolved), thread_count(threads)
-    check_fits(simulation, cores)
-    with progress_bar("prompts", resolved.prompts, progress) as advance:
-        moments = simulation.run(cores, advance)
+    cores = thread_count(threads)
+    check_fits(Simulation(resolved), cores)
+    with progress_bar("prompts", expected_prompts(resolved) * len(resolved.k), progress) as bar:
+        moments = estimate(resolved, lambda simulation: simulation.run(cores, bar), bar.expect)
     result = by_k(resolved, *result_arrays(resolved, moments))
     return labelled(result, "risk", resolved.settings(), LONG_NAMES)
 
@@ -100,7 +104,9 @@ def result_arrays(
     flags = unreliable(config, moments)
     for index, name in enumerate(RISKS):
         arrays[f"{name}_unreliable"] = flags[:, index]
-    arrays["prompts"] = np.full(len(config.k), moments.size)
+    arrays["prompts"] = np.zeros(len(config.k), np.int64) + np.ravel(moments.size)
+    if config.precision is not None:
+        arrays["precision_reached"] = reached(config.precision, moments)
     theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
     return arrays | theory, reasons
 
@@ -109,11 +115,3 @@ def unreliable(config: RiskConfig, losses: Moments) -> np.ndarray:
     # A risk of exactly 0 is real only if no component could ever predict otherwise.
     centres_differ = (config.prior.w != config.prior.w[0]).any()
     return np.asarray(carried_by_few(losses) | ((losses.mean == 0) & centres_differ))
-
-
-def carried_by_few(losses: Moments) -> np.ndarray:
-    """Where a mean loss rests on so few prompts that its standard error cannot be trusted."""
-    one_dominates = (
-        losses.largest - losses.mean
-    ) ** 2 > _LARGEST_SHARE_OF_VARIANCE * losses.scatter
-    return np.asarray(one_dominates | (losses.stderr > _LARGEST_RELATIVE_ERROR * losses.mean))

@@ -85,6 +85,8 @@ class RiskSettings(Section):
     task: Annotated[TaskSettings | None, BeforeValidator(_as_section)] = None
     k: Annotated[np.ndarray | None, read_by(read_k)] = None
     prompts: Annotated[int | None, read_by(read_prompts)] = None
+    precision: Annotated[float | None, read_by(number(1e-9, 1))] = None
+    max_prompts: Annotated[int | None, read_by(read_prompts)] = None
     seed: Seed = None
     diagnostics: Switch = None
     bounds: Switch = None
@@ -105,6 +107,7 @@ _PRIORS = ("prior.", "task.prior.")
 _RIVALS = [
     *((prior + first, prior + second) for prior in _PRIORS for first, second in _PRIOR_RIVALS),
     *(("task.prior", f"task.{key}") for key in ("mu", "w", "target")),
+    ("prompts", "precision"),
 ]
 
 

@@ -138,7 +138,7 @@ def _risk_config(name: str) -> str:
         ("  query_shift: 0", "moves the query's mean: a number or a vector"),
         ("  # prior: own", "draw each prompt's task from the prior; remove tau_x and label_noise"),
         (f"k: {k_setting(config.k)}", "an inclusive range, or a list such as [0, 1, 16, 1e9]"),
-        (f"prompts: {DEFAULTS['prompts']:_}", ""),
+        (f"prompts: {DEFAULTS['prompts']:_}", "or precision: 0.001, a relative standard error"),
         ("seed: 0", ""),
         ("diagnostics: false", "posterior weights, Psi and the centres' distances"),
         ("bounds: false", "upper bounds and the large-k limits"),

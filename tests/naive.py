@@ -48,6 +48,18 @@ def quantities(prior, task, x, y):
     }
 
 
+def controls(prior, task, x, y):
+    """Both control variates, from the weights before the query is seen."""
+    k, post = y.shape[1], posterior(prior, x, y)
+    spread = prior.sigma_x**2 + k * prior.sigma_mu**2
+    log_c_mu = (x[:, :-1].sum(axis=1) @ prior.mu.T - k * (prior.mu**2).sum(axis=1) / 2) / spread
+    weights = softmax(np.log(prior.weights) + log_c_mu + post["log_c_w"], axis=1)
+    mean_w = (weights[:, :, None] * post["shifted_w"]).sum(axis=1)
+    u = mean_w - np.array([task.w, prior.w[task.target]])[:, None]
+    moment = np.outer(task.mu, task.mu) + task.tau_x**2 * np.eye(prior.dim)
+    return (u * x[:, -1]).sum(axis=2) ** 2 - (u @ moment * u).sum(axis=2)
+
+
 def prompts_from(task, normals):
     """Assumption 4's prompts from normals (n, k + 1, d), or d + 1 with noisy labels."""
     x = task.mu + task.tau_x * normals[..., : len(task.mu)]

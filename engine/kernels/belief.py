@@ -161,6 +161,15 @@ def input_precision(mixture: Mixture, inputs: float) -> float:
 
 
 @inlined
+def log_weight(
+    belief: Belief, mixture: Mixture, b: int, inputs: float, scale: float, overlap: Lanes
+) -> Lanes:
+    """Component b's, less the anchor's. `overlap` is its mu offset times the input sum."""
+    constant = mixture.log_weights[b] - scale * inputs * mixture.half_squared_mu_offsets[b]
+    return belief.evidence[b] + constant + scale * overlap
+
+
+@inlined
 def weigh_label(belief: Belief, mixture: Mixture, residual: Lanes, precision: Lanes) -> None:
     """Re-weight the components by a label that exceeds the anchor's prediction by `residual`."""
     evidence = belief.evidence
@@ -195,8 +204,7 @@ def predict_and_weigh(
         earlier_top = top
         for slot in range(size):
             b = start + slot
-            constant = mixture.log_weights[b] - scale * inputs * mixture.half_squared_mu_offsets[b]
-            logit = evidence[b] + constant + scale * logits[slot]
+            logit = log_weight(belief, mixture, b, inputs, scale, logits[slot])
             evidence[b] = _with_label(evidence[b], gaps[slot], residual, precision)
             logits[slot], top = logit, max(top, logit)
         if start:
@@ -207,3 +215,33 @@ def predict_and_weigh(
             total += weight
             weighted += weight * gaps[slot]
     return weighted / total
+
+
+@subroutine
+def mean_offset(belief: Belief, mixture: Mixture, inputs: float, out: LaneArray) -> None:
+    """Write the posterior mean of w_b - w_anchor, before any shifting, to `out`."""
+    (padded, dim), logits = mixture.w_offsets.shape, belief.logits
+    scale, top, total = input_precision(mixture, inputs), splat(NEGLIGIBLE), splat(0.0)
+    for i in range(dim):
+        out[i] = splat(0.0)
+    for start in range(0, padded, _BLOCK):
+        size, earlier_top = min(_BLOCK, padded - start), top
+        for slot in range(0, size, 2):
+            b = start + slot
+            first, second = _project_pair(mixture.mu_offsets, b, belief.input_sum)
+            logits[slot] = log_weight(belief, mixture, b, inputs, scale, first)
+            logits[slot + 1] = log_weight(belief, mixture, b + 1, inputs, scale, second)
+            top = max(top, max(logits[slot], logits[slot + 1]))
+        fade = exp2(earlier_top - top) if start else splat(0.0)
+        total *= fade
+        for slot in range(size):
+            logits[slot] = exp2(logits[slot] - top)
+            total += logits[slot]
+        for i in range(dim):
+            weighted = out[i] * fade
+            for slot in range(size):
+                weighted += mixture.w_offsets[start + slot, i] * logits[slot]
+            out[i] = weighted
+    share = 1.0 / total
+    for i in range(dim):
+        out[i] *= share

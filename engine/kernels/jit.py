@@ -2,12 +2,29 @@
 
 import hashlib
 import inspect
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding
+
+MOST_LANES = 32
+
+
+def _lanes() -> int:
+    """Prompts side by side: enough registers' worth to hide latency, and too few to spill."""
+    if (chosen := os.environ.get("ICLBAYES_LANES")) in ("8", "16", "32"):
+        return int(chosen)
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return MOST_LANES if "+avx512f" in features.split(",") else 16
+
+
+LANES = _lanes()
 
 # Kernels allocate nothing, so they run without reference counting. Fused multiply-add is the
 # only liberty taken with arithmetic: the other fast-math flags break tests for infinity.
@@ -30,7 +47,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     # Numba checks only the entry point's own file, so an edited callee would go unnoticed.
     # The cache files are named after the function, hence the digest in its name.
     folders = (Path(__file__).parent, Path(inspect.getfile(function)).parent)
-    function.__qualname__ += "_" + _source_digest(folders)
+    function.__qualname__ += f"_{LANES}_{_source_digest(folders)}"
     options = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
     try:
         return numba.njit(cache=True, **options)(function)

@@ -16,9 +16,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-# Four AVX-512 registers' worth, to hide latency. It is the same on every CPU, so a seed draws
-# the same prompts everywhere.
-LANES = 32
+from engine.kernels.jit import LANES, MOST_LANES
+
 OCTET = 8
 
 Lanes: TypeAlias = Any
@@ -245,8 +244,8 @@ def is_set(_: Any, flag: Any) -> Any:
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Floats whose start is aligned for the widest vector loads."""
     size = math.prod(shape)
-    memory = np.zeros(size + LANES)
-    start = -memory.ctypes.data % (8 * LANES) // 8
+    memory = np.zeros(size + MOST_LANES)
+    start = -memory.ctypes.data % (8 * MOST_LANES) // 8
     return memory[start : start + size].reshape(shape)
 
 

@@ -13,10 +13,11 @@ from engine.kernels.belief import (
     shrink_covariance,
     weigh_label,
 )
+from engine.kernels.control import control, find_errors
 from engine.kernels.diagnostics import record_diagnostics
 from engine.kernels.elementary import dot
 from engine.kernels.jit import kernel, subroutine
-from engine.kernels.lanes import LANES, is_set, lane_numbers, splat, where
+from engine.kernels.lanes import LANES, is_set, lane_array, lane_numbers, splat, where
 from engine.kernels.prompts import (
     Prompt,
     Source,
@@ -63,13 +64,16 @@ def tally_chunk(
     belief_memory: tuple[np.ndarray, ...],
     prompt_memory: tuple[np.ndarray, ...],
     diagnostic_memory: tuple[np.ndarray, ...] | None,
+    control_memory: tuple[np.ndarray, ...] | None,
+    coefficients: np.ndarray,
     sums: np.ndarray,
     stop: np.ndarray,
 ) -> None:
     """Add the chunk's prompts to `sums`. Returns early, with `sums` useless, if `stop` is set.
 
     Each prompt is one path through the increasing `ks`: a query becomes the next example,
-    unless queries have a law of their own.
+    unless queries have a law of their own. With `control_memory`, each loss is tallied less its
+    control variate times `coefficients` (k, risk).
     """
     belief, prompt = open_belief(belief_memory), open_prompt(prompt_memory)
     dim = len(mixture.anchor_w)
@@ -85,6 +89,8 @@ def tally_chunk(
             if is_set(stop):
                 return
             tally, inputs = Tally(sums, row, done == 0, counted), ks[row] + 1.0
+            if control_memory is not None and coefficients[row, 0] + coefficients[row, 1] > 0:
+                find_errors(prompt, belief, mixture, inputs - 1, control_memory)
             if source.shifts_query:
                 examples, noise = ks[row], splat(0.0)
                 draw_shifted_query(prompt, source, belief, mixture)
@@ -101,8 +107,16 @@ def tally_chunk(
             miss = noise - error
             gap = predict_and_weigh(belief, mixture, inputs, miss, label_precision(mixture, q))
             learning, retrieval = gap + error, gap + dot(prompt.retrieval_error, prompt.x, dim)
-            record_loss(tally, 0, learning * learning)
-            record_loss(tally, 1, retrieval * retrieval)
+            learning, retrieval = learning * learning, retrieval * retrieval
+            if control_memory is not None and coefficients[row, 0] + coefficients[row, 1] > 0:
+                learning -= coefficients[row, 0] * control(
+                    prompt, source, lane_array(control_memory[0])
+                )
+                retrieval -= coefficients[row, 1] * control(
+                    prompt, source, lane_array(control_memory[1])
+                )
+            record_loss(tally, 0, learning)
+            record_loss(tally, 1, retrieval)
             shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
             if source.shifts_query:
                 count_input(belief, mixture, prompt.x, -1.0)

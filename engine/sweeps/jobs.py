@@ -1,6 +1,7 @@
 """Batches of units, and the one function that runs a batch in every mode."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -8,8 +9,9 @@ import numpy as np
 from llvmlite import binding
 
 from engine.config import resolve
-from engine.moments import combine
+from engine.moments import Moments, combine
 from engine.monte_carlo import Simulation
+from engine.precision import estimate
 from engine.risk import result_arrays
 from engine.settings import Level
 from engine.sweeps.points import OPERATIONS_A_SECOND, Points, Unit
@@ -42,16 +44,21 @@ def cpu_kind() -> str:
     return str(numba.config.CPU_NAME or binding.get_host_cpu_name())
 
 
+def _run_chunks(simulation: Simulation, stop: np.ndarray, chunks: range | None = None) -> Moments:
+    return combine(simulation.chunk(index, stop) for index in chunks or range(simulation.chunks))
+
+
 def run_job(job: Job, stop: np.ndarray) -> tuple[bytes, float]:
     """The job's pieces, encoded, and its operations. It uses one thread and no disk."""
     pieces, cpu = [], cpu_kind()
     for unit, settings in job.units:
-        simulation = Simulation(resolve(Level(settings, {})))
-        chunks = unit.chunks or range(simulation.chunks)
-        moments = combine(simulation.chunk(index, stop) for index in chunks)
+        config = resolve(Level(settings, {}))
         if unit.chunks:
+            moments = _run_chunks(Simulation(config), stop, unit.chunks)
             piece = Piece({k: np.asarray(v) for k, v in moments._asdict().items()}, {}, cpu)
         else:
-            piece = Piece(*result_arrays(simulation.config, moments), cpu)
+            piece = Piece(
+                *result_arrays(config, estimate(config, partial(_run_chunks, stop=stop))), cpu
+            )
         pieces.append(encode(unit.key, piece))
     return b"".join(pieces), job.operations

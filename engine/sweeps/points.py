@@ -12,6 +12,7 @@ from engine.config import RiskConfig, resolve
 from engine.errors import InputError
 from engine.model import as_settings
 from engine.monte_carlo import Simulation
+from engine.precision import expected_prompts
 from engine.resources import check_memory
 from engine.risk import check_fits
 from engine.sweeps.grid import Grid
@@ -85,8 +86,8 @@ def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> 
             values = ", ".join(f"{key} = {value}" for key, value in grid.point(point).items())
             raise InputError(f"{error} (at the sweep's point {values})") from None
         keys[point] = np.frombuffer(_digest(version.KERNEL_VERSION, _identity(config)), np.uint8)
-        chunks[point] = simulation.chunks
-        operations[point] = simulation.operations_per_prompt * config.prompts
+        chunks[point] = 1 if config.precision else simulation.chunks
+        operations[point] = simulation.operations_per_prompt * expected_prompts(config)
         operations[point] += _OVERHEAD_OF_A_POINT + config.bounds * operations_for_bounds(config)
         ks[config.k.tobytes()], components = config.k, max(components, config.prior.components)
         if point == 0 or point == len(grid) - 1:  # The first gives a quick refusal.

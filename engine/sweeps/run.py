@@ -19,6 +19,7 @@ from engine.io.results import save_result
 from engine.io.schema import checked, integer
 from engine.io.text import PathLike
 from engine.monte_carlo import Simulation
+from engine.precision import expected_prompts
 from engine.progress import LOG, progress_bar
 from engine.resources import MAX_THREADS, ordered_map, stop_flag, thread_count
 from engine.risk import result_arrays
@@ -149,4 +150,8 @@ def _seconds_for(points: Points, point: int) -> float:
     moments = simulation.chunk(0, stop_flag())
     sampled = time.perf_counter()
     result_arrays(config, moments)
-    return (sampled - start) * config.prompts / moments.size + time.perf_counter() - sampled
+    return (
+        (sampled - start) * expected_prompts(config) / int(moments.size)
+        + time.perf_counter()
+        - sampled
+    )

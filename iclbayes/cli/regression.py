@@ -17,6 +17,8 @@ def risk(
     delta: Annotated[str | None, option("X", "Both task-noise ratios, such as 1/16.")] = None,
     k: shared.ExampleCounts = None,
     prompts: shared.Prompts = None,
+    precision: shared.Precision = None,
+    max_prompts: shared.MaxPrompts = None,
     seed: shared.Seed = None,
     threads: shared.Threads = None,
     diagnostics: shared.Diagnostics = False,
@@ -32,6 +34,8 @@ def risk(
         delta=delta,
         k=k,
         prompts=prompts,
+        precision=precision,
+        max_prompts=max_prompts,
         seed=seed,
         threads=threads,
         diagnostics=diagnostics or None,
@@ -55,10 +59,15 @@ def _print_risks(result: "xr.Dataset") -> None:
     bounds = [name for name in ("learning_bound", "retrieval_bound") if name in result]
     header += bounds
     columns += [[f"{value:#.4g}" for value in result[name].values] for name in bounds]
+    if "precision_reached" in result:
+        header.append("prompts ")
+        used = zip(result.prompts.values, result.precision_reached.values, strict=True)
+        columns.append([f"{count}{' ' if enough else '!'}" for count, enough in used])
     shared.print_table(header, zip(*columns, strict=True))
     for name in bounds:
         if "reason" in result[name].attrs:
             shared.note(f"{name} is NaN: {result[name].reason}.")
+    shared.note_the_cap(result)
     _note_landmarks(result)
     if result.learning_risk_unreliable.any() or result.retrieval_risk_unreliable.any():
         shared.note("* A few rare prompts carry this risk, so its standard error is too small.")

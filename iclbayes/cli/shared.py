@@ -33,6 +33,8 @@ ExampleCounts = Annotated[
     str | None, option("SPEC", "Example counts: 0..127 or 0,1,16,1e9.", "--k")
 ]
 Prompts = Annotated[str | None, option("N", "Prompts to average.")]
+Precision = Annotated[str | None, option("REL", "Sample each k to this relative standard error.")]
+MaxPrompts = Annotated[str | None, option("N", "The cap for --precision. Default: 1e8.")]
 Seed = Annotated[str | None, option("N", "Seed of the random draws.")]
 Threads = Annotated[str | None, option("N", "Threads to use. Default: every core.")]
 Diagnostics = Annotated[bool, switch("--diagnostics", "Add posterior weights, Psi and distances.")]
@@ -90,6 +92,15 @@ def keep_freed_memory() -> None:
 def note(text: str) -> None:
     """Say something that is not a result."""
     typer.echo(text, err=True)
+
+
+def note_the_cap(result: "xr.Dataset") -> None:
+    if "precision_reached" in result and not result.precision_reached.all():
+        short = ~result.precision_reached & result.learning_risk.notnull()
+        k = result.k.where(short)
+        where = f"{int(short.sum()):,} of {short.size:,} estimates"
+        where += f", at k from {k.min():.0f} to {k.max():.0f}"
+        note(f"! The cap on prompts stopped {where}, short of the precision; see --max-prompts.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -25,6 +25,8 @@ def sweep(
     ] = False,
     k: shared.ExampleCounts = None,
     prompts: shared.Prompts = None,
+    precision: shared.Precision = None,
+    max_prompts: shared.MaxPrompts = None,
     seed: shared.Seed = None,
     threads: shared.Threads = None,
     diagnostics: shared.Diagnostics = False,
@@ -34,6 +36,7 @@ def sweep(
     """Run a grid of risk configs into one result. The same command resumes."""
     shared.check_outputs(output, plot, config)
     options: dict[str, Any] = {"k": k, "prompts": prompts, "seed": seed, "threads": threads}
+    options.update(precision=precision, max_prompts=max_prompts)
     options.update(diagnostics=diagnostics or None, bounds=bounds or None)
     if dry_run:
         _print_plan(iclbayes.plan_sweep(config, output, **options))
@@ -44,6 +47,7 @@ def sweep(
         raise InputError("sweep: expected -o OUT.nc, or --dry-run")
     result = iclbayes.sweep(config, output, workers=workers, scheduler=scheduler, **options)
     print(" x ".join(f"{size:,} {dim}" for dim, size in result.learning_risk.sizes.items()))
+    shared.note_the_cap(result)
     shared.note(f"wrote {output}")
     shared.write_outputs(result, None, plot)
 

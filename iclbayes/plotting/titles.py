@@ -18,7 +18,9 @@ def describe(result: xr.Dataset) -> str:
         rf"$d$ = {dim}, $M$ = {len(prior['weights'])}, "
         rf"$\delta_\mu$ = {delta_mu}, $\delta_w$ = {delta_w}"
     )
-    if "prompts" in result:
+    if "precision" in config:
+        title += f"; precision {config['precision']:g}, 95% bands"
+    elif "prompts" in result:
         title += f"; {int(result['prompts'].max()):,} prompts, 95% bands"
     whose = "the" if task.get("prior") == "own" else "another"
     laws = {
