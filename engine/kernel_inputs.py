@@ -2,18 +2,15 @@
 
 import numpy as np
 
-from engine.kernels.belief import NEGLIGIBLE, Mixture
+from engine.kernels.belief import Mixture
 from engine.kernels.prompts import Source
 from engine.model import Prior, Task
 
 
 def as_mixture(prior: Prior, anchor: int) -> Mixture:
-    padded = prior.components + prior.components % 2
-    mu_offsets, w_offsets = np.zeros((2, padded, prior.dim))
-    mu_offsets[: prior.components] = prior.mu - prior.mu[anchor]
-    w_offsets[: prior.components] = prior.w - prior.w[anchor]
-    log_weights = np.full(padded, NEGLIGIBLE)
-    log_weights[: prior.components] = np.log2(prior.weights / prior.weights[anchor])
+    order = np.roll(np.arange(prior.components), -1 - anchor)
+    mu_offsets, w_offsets = prior.mu[order] - prior.mu[anchor], prior.w[order] - prior.w[anchor]
+    log_weights = np.log2(prior.weights[order] / prior.weights[anchor])
     return Mixture(
         mu_offsets,
         w_offsets,
@@ -21,7 +18,7 @@ def as_mixture(prior: Prior, anchor: int) -> Mixture:
         log_weights,
         prior.mu[anchor].copy(),
         prior.w[anchor].copy(),
-        prior.components,
+        order,
         prior.sigma_x**2,
         prior.sigma_y**2,
         prior.sigma_mu**2,

@@ -14,6 +14,7 @@ from engine.kernels.diagnostics import diagnostic_rows
 from engine.kernels.jit import LANES, MOST_LANES
 from engine.kernels.prompts import Source, prompt_rows
 from engine.kernels.quantities import quantity_count
+from engine.kernels.random import stream_memory
 from engine.kernels.risk import tally_chunk
 from engine.model import Prior
 from engine.moments import Moments, combine
@@ -73,9 +74,10 @@ class Simulation:
             np.uint64(config.seed),
             self.first_chunk + index,
             size,
+            stream_memory(),
             belief_rows(mixture),
             prompt_rows(dim),
-            diagnostic_rows(mixture.components, dim) if config.diagnostics else None,
+            diagnostic_rows(config.prior.components, dim) if config.diagnostics else None,
             None if self.coefficients is None else control_rows(dim),
             np.zeros((0, 0)) if self.coefficients is None else self.coefficients,
             sums,

@@ -9,10 +9,11 @@ import numpy as np
 
 from engine.kernels.lanes import OCTET, aligned_zeros
 from engine.resources import ordered_map
-from hmm_ginc.kernels.forward import Chains, Sequences, forward
+from hmm_ginc.kernels.forward import GROUP, Chains, Sequences, forward
 from hmm_ginc.model import GincModel
 
-_TOKENS_IN_A_CHUNK = 2**16
+_TOKENS_IN_A_CHUNK = 2**17
+_BITS_BETWEEN_RESCALINGS = 600  # The most that the least likely steps could take from a mass.
 
 
 class Belief(NamedTuple):
@@ -49,20 +50,27 @@ class Mixture:
         starts = model.start[:, None] if starts is None else starts
         self.model, self.starts_a_concept = model, starts.shape[1]
         self.hypotheses = model.concepts * self.starts_a_concept
-        order = np.argsort(model.memory.ravel(), kind="stable")
-        first = np.searchsorted(model.memory.ravel()[order], np.arange(model.vocabulary + 1))
-        self._most_states_a_token = int(np.diff(first).max())
-        entity, property_ = np.divmod(order, model.properties)
-        entity_transition = np.ascontiguousarray((1 - eps) * model.entity_transition.T)
-        period = example_length + 1 if example_length else 0
+        first, count, state = _layout(model)
+        self._most_states_a_token = int(count.max()) + GROUP
+        is_real, period = state >= 0, example_length + 1 if example_length else 0
+        entity, property_ = np.divmod(state * is_real, model.properties)
+        indices = [index.astype(np.uint64) for index in (first, count, entity, property_)]
+        entity_moves = np.ascontiguousarray(
+            (1 - eps) * model.entity_transition[:, entity] * is_real
+        )
+        laws = model.entity_transition, model.property_transition, starts
+        bits = -sum(
+            np.log2(law[law > 0].min()) for law in (*laws, np.array([eps / model.states or 1]))
+        )
+        safe_steps = max(1, int(_BITS_BETWEEN_RESCALINGS / (bits + 1)))
         self._blocks = []
         for block in range(0, self.hypotheses, OCTET):
             lanes = np.arange(block, min(block + OCTET, self.hypotheses))
             concept, law = np.divmod(lanes, self.starts_a_concept)
-            moves = _in_lanes(model.property_transition[concept].T)
-            start = _in_lanes(starts[concept, law][:, order].T)
-            shared = first, entity, property_, entity_transition
-            self._blocks.append(Chains(*shared, moves, start, eps / model.states, period))
+            moves = _in_lanes(model.property_transition[concept].transpose(1, 2, 0))
+            start = _in_lanes((starts[concept, law][:, state] * is_real).T)
+            tables = entity_moves, moves, start, eps / model.states * is_real
+            self._blocks.append(Chains._make([*indices, *tables, period, safe_steps]))
 
     @classmethod
     def prompt_aware(cls, model: GincModel, example_length: int) -> "Mixture":
@@ -127,6 +135,17 @@ class Mixture:
             np.exp(by_concepts - normaliser),
             laws,
         )
+
+
+def _layout(model: GincModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each token's first place and its count of states, and the state at each place or else -1."""
+    tokens = model.memory.ravel()
+    count = np.bincount(tokens, minlength=model.vocabulary)
+    room = -(-count // GROUP) * GROUP
+    first, order = room.cumsum() - room, np.argsort(tokens, kind="stable")
+    state = np.full(room.sum(), -1)
+    state[np.arange(len(tokens)) + (first - (count.cumsum() - count))[tokens[order]]] = order
+    return first, count, state
 
 
 def _in_lanes(values: np.ndarray) -> np.ndarray:

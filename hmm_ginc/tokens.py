@@ -42,12 +42,14 @@ class Tokenizer:
             )
         if values.dtype.kind == "U":
             return self.ids(values.tolist(), place)
-        if (bad := ~np.isin(values, np.arange(len(self._names)))).any():
+        is_whole = values.dtype.kind != "f" or not (values % 1).any()
+        if values.size and not (is_whole and 0 <= values.min() <= values.max() < len(self._names)):
+            bad = ~np.isin(values, np.arange(len(self._names)))
             where = f"{values[bad][0]} (token {bad.argmax() + 1})"
             raise InputError(
                 f"{place}: unknown token id {where}; expected 0 to {len(self._names) - 1}"
             )
-        return values.astype(np.int64)
+        return values.astype(np.int64, copy=False)
 
     def sequences(self, given: Any) -> tuple[list[np.ndarray], bool]:
         """One sequence or several, and whether it was one. A list of single tokens is one."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from engine.kernels import elementary, random
 from engine.kernels.jit import kernel
-from engine.kernels.lanes import LANES, as_floats, lane_array, lane_rows
+from engine.kernels.lanes import LANES, lane_array, lane_rows
 
 
 @kernel
@@ -28,37 +28,35 @@ def apply(name, values):
 
 
 @kernel
-def _seed(state, seed, chunk):
-    random.seed_stream(lane_array(state), seed, chunk)
+def _seed(memory, seed, chunk):
+    random.seed_stream(random.open_stream(memory), seed, chunk)
 
 
 @kernel
-def _draw(state, rows, degrees):
-    stream, out = lane_array(state), lane_array(rows)
-    if degrees == 0:
-        random.fill_normals(stream, out, len(rows) - 1)
+def _draw(memory, rows, scratch, degrees):
+    stream, out = random.open_stream(memory), lane_array(rows)
+    if degrees < 0:
+        random.fill_words(stream.state, out, len(rows))
         return
-    for i in range(len(rows) - 1, 0, -1):
-        word = degrees < 0
-        value = (
-            as_floats(random.random_words(stream))
-            if word
-            else random.chi_square(stream, out, degrees)
+    for i in range(len(rows)):
+        out[i] = (
+            random.chi_square(stream, lane_array(scratch), degrees)
+            if degrees
+            else random.normal(stream)
         )
-        out[i] = value
 
 
 class Stream:
     """The draws that the risk kernel sees for a seed and a chunk, as (count, LANES) arrays."""
 
     def __init__(self, seed=0, chunk=0):
-        (self.state,) = lane_rows(random.STREAM_ROWS)
-        _seed(self.state, np.uint64(seed), chunk)
+        self.memory = random.stream_memory()
+        _seed(self.memory, np.uint64(seed), chunk)
 
     def _draw(self, count, degrees):
-        (rows,) = lane_rows(count + 1)
-        _draw(self.state, rows, float(degrees))
-        return rows[:-1] if degrees == 0 else rows[:0:-1]
+        rows, scratch = lane_rows(count, 1)
+        _draw(self.memory, rows, scratch, float(degrees))
+        return rows
 
     def normals(self, count):
         return self._draw(count, 0)
@@ -67,4 +65,4 @@ class Stream:
         return self._draw(count, degrees)
 
     def words(self, count):
-        return self._draw(count, -1).copy().view(np.uint64)
+        return self._draw(count, -1).view(np.uint64)

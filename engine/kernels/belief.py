@@ -5,24 +5,23 @@ triangular. Bierman's update of these factors costs as much as updating P itself
 digits when an example shrinks P by many orders of magnitude.
 
 Centres are stored as offsets from one *anchor* component. The shifted centre of component b then
-differs from the anchor's by P (w_b - w_anchor), so no centre is kept for each prompt.
-Log weights are in bits, to suit `exp2`.
+differs from the anchor's by P (w_b - w_anchor), so no centre is kept for each prompt, and the
+anchor itself needs no work. Log weights are in bits, to suit `exp2`.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.kernels.elementary import LOG2_E, exp2
+from engine.kernels.elementary import LOG2_E, exp2, exp2_of_integer
 from engine.kernels.jit import inlined, subroutine
-from engine.kernels.lanes import LaneArray, Lanes, lane_array, lane_rows, splat
+from engine.kernels.lanes import LaneArray, Lanes, ceil, lane_array, lane_rows, splat
 
 _BLOCK = 16  # Components in one pass of the running softmax, whose buffers then stay in L1.
-NEGLIGIBLE = -1e300
 
 
 class Mixture(NamedTuple):
-    """The prior, relative to its anchor. Rows are padded to an even count with no weight."""
+    """The prior, relative to its anchor. The rivals' rows come first, then the anchor's zeros."""
 
     mu_offsets: np.ndarray
     w_offsets: np.ndarray
@@ -30,7 +29,7 @@ class Mixture(NamedTuple):
     log_weights: np.ndarray
     anchor_mu: np.ndarray
     anchor_w: np.ndarray
-    components: int
+    order: np.ndarray  # Each row's component.
     variance_x: float
     variance_y: float
     variance_mu: float
@@ -51,9 +50,9 @@ class Belief(NamedTuple):
 
 def belief_rows(mixture: Mixture) -> tuple[np.ndarray, ...]:
     """Memory for a `Belief`."""
-    padded, dim = mixture.w_offsets.shape
-    block = min(padded, _BLOCK)
-    return lane_rows(dim * (dim - 1) // 2, dim, dim, padded, dim, block, block)
+    components, dim = mixture.w_offsets.shape
+    block = min(components, _BLOCK)
+    return lane_rows(dim * (dim - 1) // 2, dim, dim, components, dim, block, block)
 
 
 @inlined
@@ -72,12 +71,12 @@ def open_belief(rows: tuple[np.ndarray, ...]) -> Belief:
 @inlined
 def forget(belief: Belief, mixture: Mixture) -> None:
     """Go back to the prior."""
-    padded, dim = mixture.w_offsets.shape
+    components, dim = mixture.w_offsets.shape
     for i in range(dim * (dim - 1) // 2):
         belief.upper[i] = splat(0.0)
     for i in range(dim):
         belief.diagonal[i], belief.input_sum[i] = splat(1.0), splat(0.0)
-    for b in range(padded):
+    for b in range(components):
         belief.evidence[b] = splat(0.0)
 
 
@@ -135,7 +134,10 @@ def shrink_covariance(belief: Belief, mixture: Mixture, x: LaneArray) -> Lanes:
 
 @inlined
 def _project_pair(offsets: np.ndarray, b: int, vector: LaneArray) -> tuple[Lanes, Lanes]:
-    """Rows b and b + 1 times the vector. Two rows a pass halve the loads."""
+    """Rows b and b + 1 times the vector. Two rows a pass halve the loads.
+
+    An odd count of rivals ends with the anchor's row, which is harmless.
+    """
     first, second = offsets[b, 0] * vector[0], offsets[b + 1, 0] * vector[0]
     for i in range(1, offsets.shape[1]):
         first += offsets[b, i] * vector[i]
@@ -180,7 +182,7 @@ def weigh_label(belief: Belief, mixture: Mixture, residual: Lanes, precision: La
         evidence[b + 1] = _with_label(evidence[b + 1], second, residual, precision)
 
 
-@subroutine
+@inlined
 def predict_and_weigh(
     belief: Belief, mixture: Mixture, inputs: float, residual: Lanes, precision: Lanes
 ) -> Lanes:
@@ -190,12 +192,13 @@ def predict_and_weigh(
     A precision of zero leaves the weights as they were.
     """
     evidence, logits, gaps = belief.evidence, belief.logits, belief.gaps
-    padded = len(mixture.log_weights)
+    rivals = len(mixture.log_weights) - 1
     scale = input_precision(mixture, inputs)
-    top, total, weighted = splat(NEGLIGIBLE), splat(0.0), splat(0.0)
-    for start in range(0, padded, _BLOCK):
-        size = min(_BLOCK, padded - start)
-        for pair in range(size // 2):
+    # Weights are taken against a whole power of two, so the anchor's and each fade are exact.
+    top, total, weighted = splat(0.0), splat(1.0), splat(0.0)
+    for start in range(0, rivals, _BLOCK):
+        size = min(_BLOCK, rivals - start)
+        for pair in range((size + 1) // 2):
             slot = 2 * pair
             logits[slot], logits[slot + 1] = _project_pair(
                 mixture.mu_offsets, start + slot, belief.input_sum
@@ -207,9 +210,9 @@ def predict_and_weigh(
             logit = log_weight(belief, mixture, b, inputs, scale, logits[slot])
             evidence[b] = _with_label(evidence[b], gaps[slot], residual, precision)
             logits[slot], top = logit, max(top, logit)
-        if start:
-            fade = exp2(earlier_top - top)
-            total, weighted = total * fade, weighted * fade
+        top = ceil(top)
+        fade = exp2_of_integer(earlier_top - top)
+        total, weighted = total * fade, weighted * fade
         for slot in range(size):
             weight = exp2(logits[slot] - top)
             total += weight
@@ -220,19 +223,20 @@ def predict_and_weigh(
 @subroutine
 def mean_offset(belief: Belief, mixture: Mixture, inputs: float, out: LaneArray) -> None:
     """Write the posterior mean of w_b - w_anchor, before any shifting, to `out`."""
-    (padded, dim), logits = mixture.w_offsets.shape, belief.logits
-    scale, top, total = input_precision(mixture, inputs), splat(NEGLIGIBLE), splat(0.0)
+    rivals, dim, logits = len(mixture.log_weights) - 1, len(mixture.anchor_w), belief.logits
+    scale, top, total = input_precision(mixture, inputs), splat(0.0), splat(1.0)
     for i in range(dim):
         out[i] = splat(0.0)
-    for start in range(0, padded, _BLOCK):
-        size, earlier_top = min(_BLOCK, padded - start), top
+    for start in range(0, rivals, _BLOCK):
+        size, earlier_top = min(_BLOCK, rivals - start), top
         for slot in range(0, size, 2):
             b = start + slot
             first, second = _project_pair(mixture.mu_offsets, b, belief.input_sum)
             logits[slot] = log_weight(belief, mixture, b, inputs, scale, first)
             logits[slot + 1] = log_weight(belief, mixture, b + 1, inputs, scale, second)
             top = max(top, max(logits[slot], logits[slot + 1]))
-        fade = exp2(earlier_top - top) if start else splat(0.0)
+        top = ceil(top)
+        fade = exp2_of_integer(earlier_top - top)
         total *= fade
         for slot in range(size):
             logits[slot] = exp2(logits[slot] - top)

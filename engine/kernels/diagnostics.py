@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.kernels.belief import NEGLIGIBLE, Belief, Mixture, apply_covariance, input_precision
+from engine.kernels.belief import Belief, Mixture, apply_covariance, input_precision
 from engine.kernels.elementary import LN_2, exp2
 from engine.kernels.jit import subroutine
 from engine.kernels.lanes import lane_array, lane_rows, splat, sqrt
@@ -31,7 +31,7 @@ def record_diagnostics(
 ) -> None:
     weights, offset, shifted = lane_array(rows[0]), lane_array(rows[1]), lane_array(rows[2])
     anchor, mean = lane_array(rows[3]), lane_array(rows[4])
-    components, dim = mixture.components, len(mixture.anchor_w)
+    components, dim = len(mixture.order), len(mixture.anchor_w)
 
     # Re-weighting (Eqs. 4 to 6), and the shifting of mu (Eq. 9).
     scale = input_precision(mixture, inputs)
@@ -40,16 +40,16 @@ def record_diagnostics(
         task = prompt.mu[i] - mixture.anchor_mu[i]
         drift = (belief.input_sum[i] - inputs * task) * (scale * LN_2 * mixture.variance_mu)
         anchor[i] = drift - kept * task
-    top = splat(NEGLIGIBLE)
+    top = splat(0.0)
     for b in range(components):
         overlap, distance = splat(-inputs * mixture.half_squared_mu_offsets[b]), splat(0.0)
         for i in range(dim):
             overlap += mixture.mu_offsets[b, i] * belief.input_sum[i]
             error = anchor[i] + kept * mixture.mu_offsets[b, i]
             distance += error * error
-        record(tally, _FIRST + _MU_DISTANCE * components + b, sqrt(distance))
-        record(tally, _FIRST + _PSI_MU * components + b, overlap * (-LN_2 * scale))
-        record(tally, _FIRST + _PSI_W * components + b, belief.evidence[b] * -LN_2)
+        record(tally, _FIRST + _MU_DISTANCE * components + mixture.order[b], sqrt(distance))
+        record(tally, _FIRST + _PSI_MU * components + mixture.order[b], overlap * (-LN_2 * scale))
+        record(tally, _FIRST + _PSI_W * components + mixture.order[b], belief.evidence[b] * -LN_2)
         weights[b] = belief.evidence[b] + mixture.log_weights[b] + scale * overlap
         top = max(top, weights[b])
     total = splat(0.0)
@@ -72,8 +72,8 @@ def record_diagnostics(
             mean[i] += weight * shifted[i]
             error = anchor[i] + shifted[i]
             distance += error * error
-        record(tally, _FIRST + _W_DISTANCE * components + b, sqrt(distance))
-        record(tally, _FIRST + _WEIGHT * components + b, weight)
+        record(tally, _FIRST + _W_DISTANCE * components + mixture.order[b], sqrt(distance))
+        record(tally, _FIRST + _WEIGHT * components + mixture.order[b], weight)
     learning, retrieval = splat(0.0), splat(0.0)
     for i in range(dim):
         error = anchor[i] + mean[i]

@@ -5,7 +5,7 @@ import math
 from numpy.polynomial import Chebyshev, Polynomial
 
 from engine.kernels.jit import inlined
-from engine.kernels.lanes import LaneArray, Lanes, as_floats, as_words, polynomial, where
+from engine.kernels.lanes import LaneArray, Lanes, as_floats, as_words, polynomial
 
 LOG2_E = 1 / math.log(2)
 LN_2 = math.log(2)
@@ -25,13 +25,16 @@ def _quarter_turn_series(first_power: int) -> list[float]:
     return [(-1) ** i * (math.pi / 2) ** n / math.factorial(n) for i, n in enumerate(powers)]
 
 
-# The constant term stays exactly 1, so that the likeliest component's weight does too.
+# The constant term stays exactly 1, so that whole powers of two are exact.
 _EXP2 = (1.0, *_economised([LN_2**n / math.factorial(n) for n in range(1, 16)], -0.5, 0.5, 11))
 _TWICE_ATANH = _economised([2 / (2 * n + 1) for n in range(13)], 0, (3 - 8**0.5) ** 2, 8)
 _SINE = _economised(_quarter_turn_series(1), 0, 0.25, 7)
 _COSINE = _economised(_quarter_turn_series(0), 0, 0.25, 7)
 
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
+# Adding it leaves the nearest integer, counted from the smallest exponent, in the low bits.
+_ROUNDER = 1.5 * 2.0**52 - SMALLEST_EXPONENT
+_LIFT = 2.0 ** (1023 + SMALLEST_EXPONENT)
+_LIFTED_EXP2 = tuple(_LIFT * coefficient for coefficient in _EXP2)
 _TWO_TO_52_BITS = 0x4330000000000000
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 ONE_BITS = 0x3FF0000000000000
@@ -39,12 +42,23 @@ _FRACTION_BITS = 2**52 - 1
 
 
 @inlined
+def _lowered_power(rounded: Lanes) -> Lanes:
+    """2^n / _LIFT from n + _ROUNDER. At `SMALLEST_EXPONENT` its bits are all 0."""
+    return as_floats(as_words(rounded) << 52)
+
+
+@inlined
 def exp2(x: Lanes) -> Lanes:
-    """2^x for x <= 0, and 0 below `SMALLEST_EXPONENT`."""
+    """2^x for x <= 0, and 0 from about `SMALLEST_EXPONENT` down."""
+    x = max(x, SMALLEST_EXPONENT)
     rounded = x + _ROUNDER
-    fraction = polynomial(x - (rounded - _ROUNDER), _EXP2)
-    power = as_floats(as_words(fraction) + (as_words(rounded) << 52))
-    return where(x > SMALLEST_EXPONENT, power, 0.0)
+    return polynomial(x - (rounded - _ROUNDER), _LIFTED_EXP2) * _lowered_power(rounded)
+
+
+@inlined
+def exp2_of_integer(n: Lanes) -> Lanes:
+    """`exp2` for whole numbers, which needs no polynomial."""
+    return _LIFT * _lowered_power(max(n, SMALLEST_EXPONENT) + _ROUNDER)
 
 
 @inlined

@@ -16,7 +16,7 @@ MOST_LANES = 32
 
 def _lanes() -> int:
     """Prompts side by side: enough registers' worth to hide latency, and too few to spill."""
-    if (chosen := os.environ.get("ICLBAYES_LANES")) in ("8", "16", "32"):
+    if (chosen := os.environ.get("ICLBAYES_LANES")) in ("16", "32"):
         return int(chosen)
     features = numba.config.CPU_FEATURES
     if features is None:

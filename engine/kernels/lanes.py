@@ -160,26 +160,43 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return _LANES(mask, chosen, other), generate
 
 
-@intrinsic
-def sqrt(_: Any, value: Any) -> Any:
+def _llvm_function(name: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(_LANES.llvm, [_LANES.llvm])
-        name = f"llvm.sqrt.v{LANES}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+        return builder.call(function, values)
 
     return _LANES(_LANES), generate
 
 
 @intrinsic
+def sqrt(_: Any, value: Any) -> Any:
+    return _llvm_function("sqrt")
+
+
+@intrinsic
+def ceil(_: Any, value: Any) -> Any:
+    return _llvm_function("ceil")
+
+
+@intrinsic
 def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's rule, unrolled. The tuple of coefficients starts with the constant term."""
+    """Unrolled, from a tuple that starts with the constant term.
+
+    Horner's rule runs on the even and the odd terms side by side, which halves its latency.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        terms = cgutils.unpack_tuple(builder, values[1])
-        *lower, result = (_broadcast(context, builder, t, types.float64, _LANES) for t in terms)
-        for term in reversed(lower):
-            result = builder.fadd(builder.fmul(result, values[0], flags=_FUSE), term, flags=_FUSE)
-        return result
+        def horner(x: Any, terms: list[Any]) -> Any:
+            *lower, result = terms
+            for term in reversed(lower):
+                result = builder.fadd(builder.fmul(result, x, flags=_FUSE), term, flags=_FUSE)
+            return result
+
+        scalars = cgutils.unpack_tuple(builder, values[1])
+        terms = [_broadcast(context, builder, term, _FLOAT, _LANES) for term in scalars]
+        square = builder.fmul(values[0], values[0])
+        return horner(values[0], [horner(square, terms[::2]), horner(square, terms[1::2])])
 
     return _LANES(_LANES, coefficients), generate
 
@@ -228,6 +245,19 @@ def lane_array(_: Any, rows: Any) -> Any:
 def octet_array(_: Any, array: Any) -> Any:
     """View an array from `aligned_zeros` as octets, in the order of its memory."""
     return _view(array, _OCTET)
+
+
+@intrinsic
+def align_stack(_: Any) -> Any:
+    """Call this in a kernel, so that vectors spilled to its stack do not straddle cache lines."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        slot = cgutils.alloca_once(builder, _INDEX)
+        slot.align = 64
+        builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+        return context.get_dummy_value()
+
+    return types.none(), generate
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from engine.kernels.belief import Belief, Mixture, apply_covariance, count_input
 from engine.kernels.elementary import dot
 from engine.kernels.jit import inlined, subroutine
 from engine.kernels.lanes import LANES, LaneArray, Lanes, lane_array, lane_rows, splat, sqrt
-from engine.kernels.random import STREAM_ROWS, chi_square, fill_normals, uniform
+from engine.kernels.random import Stream, chi_square, normal, uniform
 
 
 class Source(NamedTuple):
@@ -40,8 +40,8 @@ class Prompt(NamedTuple):
     A label's *noise* is whatever sets it apart from w'x.
     """
 
-    stream: LaneArray
-    x: LaneArray  # One row longer than an input, for the normal behind its label's noise.
+    stream: Stream
+    x: LaneArray
     mu: LaneArray
     w: LaneArray
     label_law: LaneArray  # The mean and the spread of what is added to a label.
@@ -50,24 +50,24 @@ class Prompt(NamedTuple):
     retrieval_error: LaneArray
 
 
-_X, _MU, _W, _RETRIEVAL_ERROR = 1, 2, 3, 7
+_X, _MU, _W, _RETRIEVAL_ERROR = 0, 1, 2, 6
 
 
 def prompt_rows(dim: int) -> tuple[np.ndarray, ...]:
     """Memory for a `Prompt`."""
-    return lane_rows(STREAM_ROWS, dim + 1, dim, dim, 2, dim, dim, dim)
+    return lane_rows(dim, dim, dim, 2, dim, dim, dim)
 
 
 @inlined
-def open_prompt(rows: tuple[np.ndarray, ...]) -> Prompt:
+def open_prompt(stream: Stream, rows: tuple[np.ndarray, ...]) -> Prompt:
     return Prompt(
-        lane_array(rows[0]),
+        stream,
         lane_array(rows[_X]),
         lane_array(rows[_MU]),
         lane_array(rows[_W]),
+        lane_array(rows[3]),
         lane_array(rows[4]),
         lane_array(rows[5]),
-        lane_array(rows[6]),
         lane_array(rows[_RETRIEVAL_ERROR]),
     )
 
@@ -81,7 +81,7 @@ def _draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) 
             prompt.mu[i], prompt.w[i] = splat(source.mu[0, i]), splat(source.w[0, i])
             prompt.retrieval_error[i] = splat(source.target_w[0, i])
         return
-    prompt.x[0] = uniform(prompt.stream)
+    prompt.x[0] = uniform(prompt.stream, prompt.x)
     for lane in range(LANES):
         low, high = 0, choices - 1
         while low < high:
@@ -98,9 +98,8 @@ def _draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) 
 @subroutine
 def _scatter(prompt: Prompt, centre: LaneArray, spread: float, dim: int) -> None:
     if spread > 0:
-        fill_normals(prompt.stream, prompt.x, dim)
         for i in range(dim):
-            centre[i] += spread * prompt.x[i]
+            centre[i] += spread * normal(prompt.stream)
 
 
 @subroutine
@@ -123,11 +122,13 @@ def start_prompt(
 
 
 @inlined
-def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float, normal: Lanes) -> Lanes:
+def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float) -> Lanes:
     """The noise of the latest input's label. `weight` is the input's share of the mean noise."""
     if not source.labels_are_wrong:
         return splat(0.0)
-    noise = weight * prompt.label_law[0] + prompt.label_law[1] * normal
+    noise = weight * prompt.label_law[0]
+    if source.labels_are_noisy:
+        noise += prompt.label_law[1] * normal(prompt.stream)
     return noise - dot(prompt.w, prompt.x, dim) if source.labels_ignore_x else noise
 
 
@@ -140,20 +141,18 @@ def draw_mean(
     With a count of 1 this is an ordinary example. The inputs join the belief's input sum.
     """
     x, dim = prompt.x, len(mixture.anchor_w)
-    fill_normals(prompt.stream, x, dim + source.labels_are_noisy)
     for i in range(dim):
-        x[i] = root_count * prompt.mu[i] + source.tau_x * x[i]
+        x[i] = source.tau_x * normal(prompt.stream) + root_count * prompt.mu[i]
         belief.input_sum[i] += root_count * (x[i] - root_count * mixture.anchor_mu[i])
-    return _label_noise(prompt, source, dim, root_count, x[dim])
+    return _label_noise(prompt, source, dim, root_count)
 
 
 @subroutine
 def draw_shifted_query(prompt: Prompt, source: Source, belief: Belief, mixture: Mixture) -> None:
     """Draw a query that will not become an example. `count_input` takes it back."""
     x, dim = prompt.x, len(mixture.anchor_w)
-    fill_normals(prompt.stream, x, dim)
     for i in range(dim):
-        x[i] = prompt.mu[i] + source.query_shift[i] + source.query_tau_x * x[i]
+        x[i] = source.query_tau_x * normal(prompt.stream) + prompt.mu[i] + source.query_shift[i]
     count_input(belief, mixture, x, 1.0)
     apply_covariance(belief, x, belief.gain, dim)
 
@@ -166,15 +165,12 @@ def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, co
     d + 1 stand-in examples teach exactly what the `count` real ones would.
     """
     x = prompt.x
-    pivot = sqrt(chi_square(prompt.stream, x, float(count - 1 - column)))
-    fill_normals(prompt.stream, x, dim + 1 - column)
-    normal = x[0]
-    for i in range(dim - 1, column, -1):
-        x[i] = source.tau_x * x[i - column]
-    x[column] = source.tau_x * pivot
+    x[column] = source.tau_x * sqrt(chi_square(prompt.stream, x, float(count - 1 - column)))
+    for i in range(column + 1, dim):
+        x[i] = source.tau_x * normal(prompt.stream)
     for i in range(column):
         x[i] = splat(0.0)
-    return _label_noise(prompt, source, dim, 0.0, normal)
+    return _label_noise(prompt, source, dim, 0.0)
 
 
 @inlined

@@ -17,7 +17,7 @@ from engine.kernels.control import control, find_errors
 from engine.kernels.diagnostics import record_diagnostics
 from engine.kernels.elementary import dot
 from engine.kernels.jit import kernel, subroutine
-from engine.kernels.lanes import LANES, is_set, lane_array, lane_numbers, splat, where
+from engine.kernels.lanes import LANES, align_stack, is_set, lane_array, lane_numbers, splat, where
 from engine.kernels.prompts import (
     Prompt,
     Source,
@@ -29,7 +29,7 @@ from engine.kernels.prompts import (
     shift_anchor,
     start_prompt,
 )
-from engine.kernels.random import seed_stream
+from engine.kernels.random import open_stream, seed_stream
 from engine.kernels.tally import Tally, record_loss
 
 
@@ -61,6 +61,7 @@ def tally_chunk(
     seed: int,
     chunk: int,
     prompts: int,
+    stream_memory: tuple[np.ndarray, np.ndarray, np.ndarray],
     belief_memory: tuple[np.ndarray, ...],
     prompt_memory: tuple[np.ndarray, ...],
     diagnostic_memory: tuple[np.ndarray, ...] | None,
@@ -75,7 +76,11 @@ def tally_chunk(
     unless queries have a law of their own. With `control_memory`, each loss is tallied less its
     control variate times `coefficients` (k, risk).
     """
-    belief, prompt = open_belief(belief_memory), open_prompt(prompt_memory)
+    align_stack()
+    belief, prompt = (
+        open_belief(belief_memory),
+        open_prompt(open_stream(stream_memory), prompt_memory),
+    )
     dim = len(mixture.anchor_w)
     seed_stream(prompt.stream, seed, chunk)
     for done in range(0, prompts, LANES):

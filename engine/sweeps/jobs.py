@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import binding
 
 from engine.config import resolve
+from engine.kernels.jit import LANES
 from engine.moments import Moments, combine
 from engine.monte_carlo import Simulation
 from engine.precision import estimate
@@ -41,7 +42,7 @@ def jobs(points: Points, units: Iterable[Unit], operations_a_thread: float) -> I
 
 
 def cpu_kind() -> str:
-    return str(numba.config.CPU_NAME or binding.get_host_cpu_name())
+    return f"{numba.config.CPU_NAME or binding.get_host_cpu_name()}, {LANES} lanes"
 
 
 def _run_chunks(simulation: Simulation, stop: np.ndarray, chunks: range | None = None) -> Moments:

@@ -67,7 +67,7 @@ def sweep(
         _compute(points, shards, processes, scheduler, cores, progress)
         result = assemble(points, shards)
         if len(cpus := json.loads(result.attrs["cpus"])) > 1:
-            LOG.info("The points come from several kinds of CPU: %s", ", ".join(cpus))
+            LOG.info("The points come from several kinds of CPU: %s", "; ".join(cpus))
         if output is not None:
             save_result(result, output)
     return result

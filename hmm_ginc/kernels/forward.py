@@ -1,8 +1,8 @@
 """The forward algorithm for eight hypotheses at once, one in each lane.
 
 Emissions are deterministic, so only the few states that emit the latest token carry mass, and a
-step visits only pairs of those. Masses are rescaled by powers of two, which is exact and needs
-neither a division nor a logarithm.
+step visits only pairs of those. Masses are rescaled now and then by powers of two, which is exact
+and needs neither a division nor a logarithm.
 """
 
 from typing import NamedTuple
@@ -23,19 +23,28 @@ from engine.kernels.lanes import (
 
 _EXPONENT_BITS = 0x7FF << 52
 _TWO_TO_52_BITS = 0x433 << 52
+_ZERO = np.uint64(0)
+
+
+GROUP = 4  # States filled in one pass. Most tokens need one, so few branches are mispredicted.
 
 
 class Chains(NamedTuple):
-    """States are sorted by their token: token v's are those from `first[v]` to `first[v + 1]`."""
+    """States are sorted by token, and each token's are padded to whole groups with empty ones.
 
-    first: np.ndarray
+    The index arrays are unsigned, so that no index is checked for a sign.
+    """
+
+    first: np.ndarray  # By token: its first state.
+    emitters: np.ndarray  # By token: its real states.
     entity: np.ndarray
     property: np.ndarray
-    entity_transition: np.ndarray  # (to, from), times 1 - eps.
-    property_transition: np.ndarray  # (to, from, lane)
+    entity_transition: np.ndarray  # (from, state), times 1 - eps.
+    property_transition: np.ndarray  # (from, to, lane)
     start: np.ndarray  # (state, lane)
-    leak: float  # eps / states: the probability added to every transition.
+    leak: np.ndarray  # By state: eps / states, the probability added to every transition.
     period: int  # If not 0, the chain restarts this often, after a forced delimiter.
+    safe_steps: int  # Steps between rescalings.
 
 
 class Sequences(NamedTuple):
@@ -45,28 +54,40 @@ class Sequences(NamedTuple):
 
 
 class _Mass(NamedTuple):
-    """The joint probability of the tokens so far and each state from `low` to `high`, rescaled."""
+    """The joint probability of the tokens so far and each of `states` states from `first` on."""
 
     by_state: LaneArray
-    low: int
-    high: int
+    first: np.uint64
+    states: np.uint64
     total: Lanes
 
 
 @inlined
-def _arriving(chains: Chains, mass: _Mass, phase: int, state: int) -> Lanes:
-    """The mass that reaches a state at the next step."""
+def _arriving(chains: Chains, mass: _Mass, phase: int, state: np.uint64) -> tuple[Lanes, ...]:
+    """The mass that reaches each state of a group at the next step."""
+    s0, s1, s2, s3 = state, state + np.uint64(1), state + np.uint64(2), state + np.uint64(3)
     if phase == 0:
-        return mass.total * octet_array(chains.start)[state]
-    moves = octet_array(chains.property_transition)
-    entity = np.uint64(chains.entity[state])
-    row = chains.property[state] * len(chains.property_transition)
-    arriving = chains.leak * mass.total
-    for source in range(mass.low, mass.high):
-        place = np.uint64(source)  # Unsigned, so that no index is checked for a sign.
-        stays = chains.entity_transition[entity, np.uint64(chains.entity[place])]
-        arriving += stays * moves[row + chains.property[place]] * mass.by_state[source - mass.low]
-    return arriving
+        start, total = octet_array(chains.start), mass.total
+        return total * start[s0], total * start[s1], total * start[s2], total * start[s3]
+    leak, to, moves = chains.leak, chains.property, octet_array(chains.property_transition)
+    a = b = c = d = octet(0.0)
+    for i in range(mass.states):
+        source, held = mass.first + np.uint64(i), mass.by_state[i]
+        entity = chains.entity_transition[chains.entity[source]]
+        row = to[source] * np.uint64(len(chains.property_transition))
+        a += entity[s0] * moves[row + to[s0]] * held
+        b += entity[s1] * moves[row + to[s1]] * held
+        c += entity[s2] * moves[row + to[s2]] * held
+        d += entity[s3] * moves[row + to[s3]] * held
+    if leak[0]:
+        total = mass.total
+        return (
+            a + leak[s0] * total,
+            b + leak[s1] * total,
+            c + leak[s2] * total,
+            d + leak[s3] * total,
+        )
+    return a, b, c, d
 
 
 @inlined
@@ -77,10 +98,9 @@ def _add_next_token_law(
         law[0] += lane_sum(weights * mass.total)
         return
     for token in range(len(law)):
-        arriving = octet(0.0)
-        for state in range(chains.first[token], chains.first[token + 1]):
-            arriving += _arriving(chains, mass, phase, state)
-        law[token] += lane_sum(weights * arriving)
+        for i in range(0, np.int64(chains.emitters[token]), GROUP):
+            a, b, c, d = _arriving(chains, mass, phase, chains.first[token] + np.uint64(i))
+            law[token] += lane_sum(weights * ((a + b) + (c + d)))
 
 
 @kernel
@@ -104,7 +124,8 @@ def forward(
     report = 0
     for sequence in range(len(sequences.bounds) - 1):
         position, end = sequences.bounds[sequence], sequences.bounds[sequence + 1]
-        mass, exponent, phase = _Mass(current, 0, 0, octet(1.0)), octet(0.0), 0
+        mass, exponent, phase = _Mass(current, _ZERO, _ZERO, octet(1.0)), octet(0.0), 0
+        unscaled = 0
         while not is_set(stop):
             if sequences.every_position or position == end:
                 out_mantissas[report], out_exponents[report] = mass.total, exponent
@@ -118,16 +139,23 @@ def forward(
             token = np.uint64(sequences.tokens[np.uint64(position)])
             position += 1
             if phase == chains.period - 1:
-                mass, phase = _Mass(current, 0, 0, mass.total * (1.0 if token == 0 else 0.0)), 0
+                mass, phase = (
+                    _Mass(current, _ZERO, _ZERO, mass.total * (1.0 if token == 0 else 0.0)),
+                    0,
+                )
                 continue
 
-            # The scale comes from the previous total, so the new masses need no second pass.
-            power = as_words(mass.total) & _EXPONENT_BITS
-            scale = as_floats((0x7FE << 52) - power)
-            exponent += as_floats((power >> 52) | _TWO_TO_52_BITS) - (2.0**52 + 1023)
-            low, high, total = chains.first[token], chains.first[token + np.uint64(1)], octet(0.0)
-            for state in range(low, high):
-                arriving = following[state - low] = scale * _arriving(chains, mass, phase, state)
-                total += arriving
-            current, following = following, current
-            mass, phase = _Mass(current, low, high, total), phase + 1
+            first, count, total = chains.first[token], chains.emitters[token], octet(0.0)
+            for i in range(0, np.int64(count), GROUP):
+                a, b, c, d = _arriving(chains, mass, phase, first + np.uint64(i))
+                following[i], following[i + 1], following[i + 2], following[i + 3] = a, b, c, d
+                total += (a + b) + (c + d)
+            current, following, unscaled = following, current, unscaled + 1
+            if unscaled == chains.safe_steps:
+                power = as_words(total) & _EXPONENT_BITS
+                scale, unscaled = as_floats((0x7FE << 52) - power), 0
+                exponent += as_floats((power >> 52) | _TWO_TO_52_BITS) - (2.0**52 + 1023)
+                total *= scale
+                for i in range(np.int64(count)):
+                    current[i] *= scale
+            mass, phase = _Mass(current, first, count, total), phase + 1

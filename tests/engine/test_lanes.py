@@ -24,14 +24,14 @@ def test_cosine():
 
 
 def test_exp2_is_exact_at_its_ends():
-    assert apply("exp2", np.repeat([0, -241, -1e18, -1e300], 8))[::8].tolist() == [1, 0, 0, 0]
+    assert apply("exp2", np.repeat([0, -239, -241, -1e300], 8))[::8].tolist() == [1, 2**-239, 0, 0]
 
 
-def test_words_follow_xoshiro256_plus_plus():
+def test_words_follow_xoshiro256_plus():
     stream = Stream(seed=2**64 - 1, chunk=7)
-    a, b, c, d = stream.state[:4].copy().view(np.uint64)
+    a, b, c, d = stream.memory[0].copy().view(np.uint64)
     for word in stream.words(20):
-        np.testing.assert_array_equal(word, ((a + d) << 23 | (a + d) >> 41) + a)
+        np.testing.assert_array_equal(word, a + d)
         a, b, c, d = a ^ d ^ b, b ^ c ^ a, c ^ a ^ (b << 17), (d ^ b) << 45 | (d ^ b) >> 19
 
 
@@ -49,15 +49,19 @@ def test_normals_have_the_right_moments_and_tails():
 def test_normals_are_independent_across_lanes_steps_chunks_and_seeds(transform):
     count = 40_000
     first = Stream(0, 0).normals(2 * count)
+    pairs = Stream(2, 0).normals(2 * count).reshape(-1, 2, 8, first.shape[1]).swapaxes(0, 1)
+    pairs = pairs.reshape(2, count, -1)  # The two that share a radius.
     others = [Stream(0, 1).normals(count), Stream(1, 0).normals(count)]
-    correlations = np.corrcoef(transform(np.hstack([first[::2], first[1::2], *others])).T)
+    correlations = np.corrcoef(transform(np.hstack([first[::2], first[1::2], *pairs, *others])).T)
     assert np.abs(np.triu(correlations, 1)).max() < 5 / count**0.5
 
 
-def test_odd_requests_waste_no_normals():
-    stream = Stream()
-    pieces = np.vstack([stream.normals(count) for count in (3, 1, 1, 2, 3)])
-    np.testing.assert_array_equal(pieces, Stream().normals(10))
+def test_normals_are_box_and_mullers_transform_of_the_words():
+    first, second = Stream().words(16).reshape(2, 8, -1)
+    radius = np.sqrt(-2 * np.log(1 - (first >> 12) / 2**52))
+    angle = np.pi * ((second >> 12) / 2**52 - 0.5 + (second >> 11 & 1))
+    expected = np.vstack([radius * np.cos(angle), radius * np.sin(angle)])
+    np.testing.assert_allclose(Stream().normals(16), expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("degrees", [2, 3, 17, 1e4, 1e12])

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import version
+from engine.kernels.jit import LANES
 from engine.sweeps import jobs, run, shards
 from iclbayes import InputError, load_result, plan_sweep, risk, sweep
 from tests.support import DATA
@@ -130,8 +131,9 @@ def test_stored_formats_open_and_a_newer_one_is_refused(tmp_path):
 def test_the_kernel_version_names_these_values():
     """If this fails, the draws have changed: raise KERNEL_VERSION, then update the values."""
     result = risk({"task": {"prior": "own"}}, k="0..9,1e6", prompts=200_000)
-    found = [version.KERNEL_VERSION, *result.retrieval_risk[[3, -1]].values]
-    assert found == pytest.approx([1, 0.207581531127, 0.261462858227], rel=1e-9)
+    by_lanes = {16: 2.54576577362, 32: 2.54247463342}
+    found = version.KERNEL_VERSION, result.retrieval_risk.sum().item()
+    assert found == pytest.approx((2, by_lanes[LANES]), rel=1e-9)
 
 
 @pytest.mark.parametrize(
