@@ -9,11 +9,12 @@ import xarray as xr
 from engine.config import RiskConfig, RiskConfigLike, config_level, flag_level, resolve
 from engine.errors import InputError, quoted
 from engine.io.results import labelled
-from engine.moments import Moments, carried_by_few, combine
+from engine.moments import Moments, combine
 from engine.predictors import Predictor, bayes_predictor
 from engine.progress import progress_bar
 from engine.prompt_arrays import as_floats
-from engine.risk import LONG_NAMES, unreliable
+from engine.reliability import carried_by_few, looks_unreliable
+from engine.risk import LONG_NAMES
 from engine.samplers import Prompts, draw_prompts
 from engine.settings import Level, merged
 
@@ -84,7 +85,7 @@ def evaluate(
         variables[name] = dims, moments.mean[:, index]
         variables[f"{name}_stderr"] = dims, moments.stderr[:, index]
         if name.endswith("_risk"):
-            variables[f"{name}_unreliable"] = dims, unreliable(resolved, moments)[:, index]
+            variables[f"{name}_unreliable"] = dims, looks_unreliable(resolved, moments)[:, index]
         elif name == "bayes_gap":
             variables[f"{name}_unreliable"] = dims, carried_by_few(moments)[:, index]
     result = xr.Dataset(variables, {"predictor": list(named), "k": resolved.k})

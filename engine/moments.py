@@ -5,10 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Past either limit, 95% intervals stop covering.
-_LARGEST_SHARE_OF_VARIANCE = 0.5
-_LARGEST_RELATIVE_ERROR = 0.15
-
 
 class Moments(NamedTuple):
     """A sample of arrays, summarised entry by entry."""
@@ -55,11 +51,3 @@ def combine(parts: Iterable[Moments]) -> Moments:
     while len(stack) > 1:
         stack[-2:] = [stack[-2].joined(stack[-1])]
     return stack[0]
-
-
-def carried_by_few(losses: Moments) -> np.ndarray:
-    """Where a mean loss rests on so few prompts that its standard error cannot be trusted."""
-    one_dominates = (
-        losses.largest - losses.mean
-    ) ** 2 > _LARGEST_SHARE_OF_VARIANCE * losses.scatter
-    return np.asarray(one_dominates | (losses.stderr > _LARGEST_RELATIVE_ERROR * losses.mean))

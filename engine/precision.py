@@ -11,8 +11,9 @@ import numpy as np
 
 from engine.config import RiskConfig
 from engine.kernels.quantities import RISKS
-from engine.moments import Moments, carried_by_few
+from engine.moments import Moments
 from engine.monte_carlo import Simulation
+from engine.reliability import unreliable
 
 Runner = Callable[[Simulation], Moments]
 
@@ -44,12 +45,13 @@ def estimate(
     while True:
         for whole, part in zip(final, running, strict=True):
             np.asarray(whole)[active] = part
-        done, unfinished = int(running.size), ~reached(config.precision, running)
+        done, errors = int(running.size), _relative_errors(simulation.config, running)
+        unfinished = errors > config.precision
         if done >= config.prompts or not unfinished.any():
             return final
         active, running = active[unfinished], Moments(done, *(a[unfinished] for a in running[1:]))
         # Aim a little past the target, so that noise seldom calls for one more round.
-        growth = 1.03 * (_relative_errors(running) / config.precision) ** 2
+        growth = 1.03 * (errors[unfinished] / config.precision) ** 2
         expect(float((np.clip(done * growth, done, config.prompts) - done).sum()))
         size = min(int(done * np.clip(growth.min(), *_GROWTH)), config.prompts) - done
         simulation = Simulation(
@@ -60,16 +62,17 @@ def estimate(
         running = running.joined(run(simulation))
 
 
-def _relative_errors(moments: Moments) -> np.ndarray:
+def _relative_errors(config: RiskConfig, moments: Moments) -> np.ndarray:
     """The larger of the two risks', by k. It is infinite where the sample cannot be trusted."""
-    risks = slice(len(RISKS))
-    trusted = (moments.mean > 0) & ~carried_by_few(moments)
-    errors = np.where(trusted, moments.stderr / np.where(trusted, moments.mean, 1), np.inf)
-    return np.asarray(errors[:, risks].max(axis=1))
+    mean, stderr = moments.mean[:, : len(RISKS)], moments.stderr[:, : len(RISKS)]
+    trusted = (mean > 0) & ~unreliable(config, moments)
+    return np.asarray(
+        np.divide(stderr, mean, np.full_like(mean, np.inf), where=trusted).max(axis=1)
+    )
 
 
-def reached(precision: float, moments: Moments) -> np.ndarray:
-    return _relative_errors(moments) <= precision
+def reached(config: RiskConfig, moments: Moments) -> np.ndarray:
+    return _relative_errors(config, moments) <= (config.precision or np.inf)
 
 
 def _pilot(config: RiskConfig, run: Runner) -> np.ndarray:

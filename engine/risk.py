@@ -8,10 +8,11 @@ import xarray as xr
 from engine.config import RiskConfig, RiskConfigLike, load_config
 from engine.io.results import labelled
 from engine.kernels.quantities import BY_COMPONENT, BY_K, RISKS
-from engine.moments import Moments, carried_by_few
+from engine.moments import Moments
 from engine.monte_carlo import Simulation
 from engine.precision import estimate, expected_prompts, reached
 from engine.progress import progress_bar
+from engine.reliability import unreliable
 from engine.resources import check_memory, thread_count
 from engine.theory.report import THEORY_NAMES, theory_arrays
 from engine.variables import by_k
@@ -106,12 +107,6 @@ def result_arrays(
         arrays[f"{name}_unreliable"] = flags[:, index]
     arrays["prompts"] = np.zeros(len(config.k), np.int64) + np.ravel(moments.size)
     if config.precision is not None:
-        arrays["precision_reached"] = reached(config.precision, moments)
+        arrays["precision_reached"] = reached(config, moments)
     theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
     return arrays | theory, reasons
-
-
-def unreliable(config: RiskConfig, losses: Moments) -> np.ndarray:
-    # A risk of exactly 0 is real only if no component could ever predict otherwise.
-    centres_differ = (config.prior.w != config.prior.w[0]).any()
-    return np.asarray(carried_by_few(losses) | ((losses.mean == 0) & centres_differ))

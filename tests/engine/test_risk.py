@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from engine.kernels.lanes import LANES
 from engine.moments import Moments, combine
-from iclbayes import load_config, risk
+from iclbayes import load_config, risk, sweep
 from tests import naive
 from tests.probes import Stream
 from tests.reference_risks import CASES
@@ -88,11 +88,9 @@ def replay(task, ks):
         if k - seen > dim + 1:
             for column in range(dim):
                 pivot = stream.chi_squares(1, k - seen - 1 - column) ** 0.5
-                normals = stream.normals(dim + 1 - column)
-                rows.append(
-                    task.tau_x * np.vstack([np.zeros((column, LANES)), pivot, normals[1:-1]]).T
-                )
-                noises.append(task.label_noise * normals[0])
+                below = stream.normals(dim - 1 - column)
+                rows.append(task.tau_x * np.vstack([np.zeros((column, LANES)), pivot, below]).T)
+                noises.append(task.label_noise * stream.normals(1)[0] if noisy else 0 * pivot[0])
             total = total + mean(k - seen)
         else:
             total = total + sum(mean(1) for _ in range(k - seen))
@@ -215,3 +213,11 @@ def test_moments_merge_exactly_and_in_aligned_runs(parts, level):
     np.testing.assert_allclose(whole.scatter, Moments.of(sample.reshape(-1, 2)).scatter, rtol=1e-6)
     split = combine(combine(leaves[start : start + run]) for start in range(0, parts, run))
     np.testing.assert_equal(tuple(split), tuple(whole))
+
+
+def test_rare_prompts_that_have_not_turned_up_are_flagged_too():
+    results = sweep(
+        {"k": [40, 400], "prompts": 10_000, "prior": {"delta": 1e-4}, "sweep": {"seed": "0..19"}}
+    )
+    assert (results.retrieval_risk_unreliable == [True, False]).all()
+    assert not results.learning_risk_unreliable.any()
