@@ -5,11 +5,11 @@ on first use, so importing the package is instant.
 """
 
 import ast
-import importlib.util
+import importlib
 from pathlib import Path
 from typing import Any
 
-from iclbayes.shadowing import check_not_hidden
+from iclbayes.installation import can_train, check_not_hidden, require_training
 
 check_not_hidden("engine", "hmm_ginc", "lightning_models")
 
@@ -19,9 +19,8 @@ _HOMES = {
     if isinstance(statement, ast.ImportFrom) and statement.module
     for alias in statement.names
 }
-_CAN_TRAIN = all(map(importlib.util.find_spec, ("torch", "pytorch_lightning")))
 _UNAVAILABLE = {
-    name for name, home in _HOMES.items() if home.startswith("lightning_models") and not _CAN_TRAIN
+    name for name, home in _HOMES.items() if home.startswith("lightning_models") and not can_train()
 }
 __all__ = sorted(_HOMES.keys() - _UNAVAILABLE)
 
@@ -30,9 +29,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'iclbayes' has no attribute {name!r}")
     if name in _UNAVAILABLE:
-        from engine.errors import MissingExtraError
-
-        raise MissingExtraError(f"{name} needs torch and Lightning: pip install 'iclbayes[train]'")
+        require_training(name)
     return getattr(importlib.import_module(_HOMES[name]), name)
 
 

@@ -44,6 +44,7 @@ from hmm_ginc.sampling import ginc_stream as ginc_stream
 from hmm_ginc.theory import ginc_theory as ginc_theory
 from iclbayes.catalogue import preset_config as preset_config
 from iclbayes.catalogue import presets as presets
+from iclbayes.figures.reproduce import reproduce as reproduce
 from iclbayes.plotting import plot as plot
 from lightning_models.adapters import ginc_predictor as ginc_predictor
 from lightning_models.adapters import regression_predictor as regression_predictor

@@ -23,7 +23,7 @@ from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
 from hmm_ginc.sampling import ginc_documents
 from lightning_models.adapters import ginc_predictor, in_batches, regression_predictor
 from lightning_models.data import bayes_losses, validation_documents
-from lightning_models.fit import choose_accelerator, quiet_torch
+from lightning_models.fit import quiet_torch
 from lightning_models.modules import token_losses
 from lightning_models.runs import Run, RunDirectory, load_run
 
@@ -61,14 +61,15 @@ def compare(
     For regression, `k` defaults to the trained range, and `task` replaces keys of the run's
     in-context task. For GINC, `kind` is as in `ginc_prompts`.
     """
-    run, device = load_run(folder), choose_accelerator(accelerator)
-    run.network.to(device)
+    run = load_run(folder, accelerator=accelerator)
     earlier = [
         step for step in RunDirectory(folder).snapshot_steps() if checkpoints and step < run.step
     ]
 
     def saved() -> Iterator[tuple[int, nn.Module]]:
-        yield from ((step, load_run(folder, step).network.to(device)) for step in earlier)
+        yield from (
+            (step, load_run(folder, step, accelerator=accelerator).network) for step in earlier
+        )
         yield run.step, run.network
 
     problem, options = run.config.problem, {"seed": seed, "progress": progress}

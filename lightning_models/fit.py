@@ -16,32 +16,15 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from engine.config import RiskConfig
 from engine.errors import InputError
-from engine.io.schema import checked
 from engine.progress import progress_bar
 from engine.resources import thread_count
 from lightning_models.config import TrainConfig
 from lightning_models.data import GincData, RegressionData
 from lightning_models.keeper import Keeper, SafeCheckpoints, StoppedError
 from lightning_models.modules import GincModule, RegressionModule
-from lightning_models.runs import RunDirectory, build_network
-from lightning_models.settings import read_accelerator
+from lightning_models.runs import RunDirectory, build_network, choose_accelerator
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
-
-
-def choose_accelerator(wanted: str, count: int = 1) -> str:
-    present = {
-        "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
-        "cpu": count,
-    }
-    if (name := checked("accelerator", read_accelerator, wanted)) == "auto":
-        name = next(name for name, number in present.items() if number)
-    if present[name] < count:
-        raise InputError(
-            f"device: asked for {count} of {name}, and this machine has {present[name]}"
-        )
-    return name
 
 
 def build_data(config: TrainConfig) -> RegressionData | GincData:

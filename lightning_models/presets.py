@@ -39,7 +39,7 @@ _CPU: dict[str, tuple[str, Settings]] = {
                 "feed_forward": 128,
             },
             "data": {"length": 32, "batch_size": 64},
-            "training": _on_a_cpu(16_000, 5e-3, 0.05),
+            "training": _on_a_cpu(26_000, 4e-3, 0.03),
         },
     ),
     "ginc-lstm": (

@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from engine.errors import InputError, RunError
-from lightning_models.fit import build_data, choose_accelerator, fit, handling
-from lightning_models.runs import RunDirectory
+from lightning_models.fit import build_data, fit, handling
+from lightning_models.runs import RunDirectory, choose_accelerator
 
 _INTERRUPTED = 130
 _SECONDS_FOR_THE_OTHERS = 20

@@ -14,12 +14,29 @@ from engine.errors import InputError
 from engine.io.documents import Document
 from engine.io.files import replacing
 from engine.io.results import check_format
+from engine.io.schema import checked
 from engine.io.text import PathLike
 from engine.version import __version__
 from lightning_models.config import TrainConfig, load_train_config
 from lightning_models.networks import LSTM, Transformer
+from lightning_models.settings import read_accelerator
 
 FORMAT_VERSION = 1
+
+
+def choose_accelerator(wanted: str, count: int = 1) -> str:
+    present = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": count,
+    }
+    if (name := checked("accelerator", read_accelerator, wanted)) == "auto":
+        name = next(name for name, number in present.items() if number)
+    if present[name] < count:
+        raise InputError(
+            f"device: asked for {count} of {name}, and this machine has {present[name]}"
+        )
+    return name
 
 
 def build_network(config: TrainConfig) -> nn.Module:
@@ -97,14 +114,14 @@ class RunDirectory:
 
 @dataclass(frozen=True)
 class Run:
-    """A trained network, on the CPU and in evaluation mode, with its step and its config."""
+    """A trained network in evaluation mode, with its step and its config."""
 
     network: nn.Module
     step: int
     config: TrainConfig
 
 
-def load_run(folder: PathLike, step: int | None = None) -> Run:
+def load_run(folder: PathLike, step: int | None = None, *, accelerator: str = "cpu") -> Run:
     """The network of a run's last checkpoint, or of its snapshot at `step`."""
     directory = RunDirectory(folder)
     config, steps = directory.read_config(), directory.snapshot_steps()
@@ -125,4 +142,6 @@ def load_run(folder: PathLike, step: int | None = None) -> Run:
         network.load_state_dict(weights, assign=True)
     except RuntimeError:
         raise InputError(f"{path}: does not fit the network that run.json describes") from None
-    return Run(network.eval(), int(saved["global_step"]), config)
+    return Run(
+        network.to(choose_accelerator(accelerator)).eval(), int(saved["global_step"]), config
+    )

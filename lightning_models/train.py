@@ -17,9 +17,9 @@ from engine.progress import LOG
 from engine.resources import check_memory
 from lightning_models.config import TrainConfig, load_train_config
 from lightning_models.data import check_split
-from lightning_models.fit import build_data, choose_accelerator, fit, total_steps
+from lightning_models.fit import build_data, fit, total_steps
 from lightning_models.ranks import launch
-from lightning_models.runs import RunDirectory, build_network, load_run
+from lightning_models.runs import RunDirectory, build_network, choose_accelerator, load_run
 from lightning_models.settings import read_steps
 
 _LONG_NAMES = {

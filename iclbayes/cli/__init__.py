@@ -31,6 +31,7 @@ app.add_typer(ginc_app, name="ginc")
 app.command()(training.train)
 app.command()(training.compare)
 app.command()(general.plot)
+app.command()(general.reproduce)
 app.command()(general.presets)
 
 

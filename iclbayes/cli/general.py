@@ -1,9 +1,11 @@
-"""The commands that serve every kind of result: `plot` and `presets`."""
+"""The commands that serve every kind of result: `plot`, `presets` and `reproduce`."""
 
 from typing import Annotated
 
 import iclbayes
-from iclbayes.cli.shared import argument, check_outputs, note, option
+from iclbayes.cli import shared
+from iclbayes.cli.shared import argument, check_outputs, note, option, switch
+from iclbayes.figures import FIGURES
 
 
 def plot(
@@ -34,3 +36,18 @@ def presets(name: Annotated[str | None, argument("[NAME]", "A preset.")] = None)
         width = max(map(len, summaries))
         for preset, summary in summaries.items():
             print(f"  {preset:<{width}}  {summary}")
+
+
+def reproduce(
+    name: Annotated[str, argument("NAME", f"{', '.join(FIGURES)}; or all that need no training.")],
+    output: shared.Folder,
+    paper_size: Annotated[bool, switch("--paper-size", "Train the papers' own networks.")] = False,
+    prompts: shared.Prompts = None,
+    steps: Annotated[str | None, option("N", "Train each network for this many steps.")] = None,
+    threads: shared.Threads = None,
+) -> None:
+    """Write one of the papers' figures, and the data behind it."""
+    shared.keep_freed_memory()
+    iclbayes.reproduce(
+        name, output, paper_size=paper_size, prompts=prompts, steps=steps, threads=threads
+    )

@@ -11,6 +11,7 @@ from engine.errors import InputError, quoted, unknown
 from engine.io.results import ResultLike, load_result
 from engine.io.schema import checked
 from engine.io.text import PathLike, parse_number
+from iclbayes.figures import FIGURES, function_of
 from iclbayes.plotting.style import paper_style, save_figure
 
 if TYPE_CHECKING:
@@ -51,8 +52,9 @@ def plot(
     """
     dataset = load_result(result)
     source = "the dataset" if dataset is result else result
-    kind = str(dataset.attrs["kind"])
-    if kind not in _DRAWN_BY:
+    kind, paper_figure = str(dataset.attrs["kind"]), str(dataset.attrs.get("figure"))
+    as_in_the_paper = paper_figure in FIGURES and not (select or style or variable)
+    if kind not in _DRAWN_BY and not as_in_the_paper:
         raise InputError(f"{source}: there is no plot for a result of kind {quoted(kind)}")
     options = {key: value for key, value in (("style", style), ("variable", variable)) if value}
     if options and kind != "sweep":
@@ -64,8 +66,11 @@ def plot(
     for dim, value in (select or {}).items():
         position = _position(dataset, dim, value)
         dataset = dataset.isel({dataset[dim].dims[0]: [position]})
-    module, function = _DRAWN_BY[kind]
-    draw = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+    if as_in_the_paper:
+        draw = function_of(paper_figure, "draw")
+    else:
+        module, function = _DRAWN_BY[kind]
+        draw = getattr(importlib.import_module(f"{__name__}.{module}"), function)
     with paper_style():
         try:
             figure: Figure = draw(dataset, **options)

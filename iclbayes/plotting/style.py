@@ -135,9 +135,11 @@ def as_text(name: object) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def legend(figure: "Figure", axes: "Axes") -> None:
-    """One legend under all panels, from the curves of one."""
-    handles, labels = axes.get_legend_handles_labels()
+def legend(figure: "Figure", *sources: "Axes") -> None:
+    """One legend under all panels, from the curves of these."""
+    entries = [axes.get_legend_handles_labels() for axes in sources]
+    handles = [handle for found, _ in entries for handle in found]
+    labels = [label for _, found in entries for label in found]
     rings = [line for each in figure.axes for line in each.lines if line.get_gid() == "ring"]
     if rings:
         handles.append(type(rings[0])([], [], ls="", marker="o", color="0.3", mfc="white"))

@@ -1,0 +1,35 @@
+"""The two papers' figures. Each has a function that computes its data, and one that draws it."""
+
+import importlib
+from typing import Any, NamedTuple
+
+# By name: the module, which has `compute_NAME` and `draw_NAME`.
+FIGURES = {
+    "prior": "posterior",
+    "reweighting": "posterior",
+    "shifting": "posterior",
+    "risks": "posterior",
+    "early-ascent": "theory",
+    "bounds": "theory",
+    "zero-shot": "theory",
+    "scalar-demo": "theory",
+    "task-diversity": "theory",
+    "ginc": "ginc",
+    "transformer": "networks",
+    "ginc-networks": "networks",
+}
+
+
+class Options(NamedTuple):
+    """What a figure may be asked to change. None keeps the figure's own value."""
+
+    prompts: int | None
+    steps: int | None
+    paper_size: bool
+    threads: int | None
+    runs: Any  # The folder for training runs.
+
+
+def function_of(name: str, verb: str) -> Any:
+    module = importlib.import_module(f"{__name__}.{FIGURES[name]}")
+    return getattr(module, f"{verb}_{name.replace('-', '_')}")
