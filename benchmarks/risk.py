@@ -1,37 +1,12 @@
-"""The risk engine beside scalar Numba and batched NumPy; its threads, memory and start-up."""
+"""The risk engine's threads, jumps, diagnostics, start-up and memory."""
 
 import tempfile
 from functools import partial
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
 import iclbayes
-from benchmarks import numpy_batched, scalar_baseline
 from benchmarks.harness import COMMAND, best_seconds, describe_machine, measure_process, row, table
 
 risk = partial(iclbayes.risk, threads=1, progress=False)
-SETTINGS = {"tetrahedron": (3, 200_000), "basis, d = 8": (8, 80_000), "basis, d = 32": (32, 12_800)}
-
-
-def preset_config(dim: int) -> iclbayes.RiskConfig:
-    return iclbayes.load_config(None if dim == 3 else {"prior": {"preset": "basis", "dim": dim}})
-
-
-def one_thread() -> None:
-    table("M evaluations/s, one thread", "iclbayes", "scalar Numba", "NumPy", "over scalar")
-    for name, (dim, prompts) in SETTINGS.items():
-        config, rng = preset_config(dim), np.random.default_rng(0)
-        counts = np.array([prompts, prompts // 8, prompts // 50])
-        scalar = partial(scalar_baseline.loss_moments, *scalar_baseline.setting(dim), 1 / 16)
-        with threadpool_limits(1):
-            seconds = best_seconds(
-                partial(risk, config, prompts=counts[0]),
-                partial(scalar, counts[1], 127, rng),
-                partial(numpy_batched.risks, config.prior, config.task, counts[2], 128),
-            )
-        rates = counts * 128 / seconds / 1e6
-        row(name, *(f"{rate:.3g}" for rate in rates), f"{rates[0] / rates[1]:.1f}x")
 
 
 def ratios() -> None:
@@ -66,7 +41,6 @@ def memory() -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    one_thread()
     table("Tetrahedron", "Measured")
     ratios()
     start_up()

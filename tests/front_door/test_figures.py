@@ -1,0 +1,132 @@
+"""Each of the papers' claims, on the data behind its figure."""
+
+import numpy as np
+import pytest
+
+import iclbayes
+from iclbayes import InputError, load_result, reproduce, summarize
+from tests.support import assert_refused, run
+
+
+@pytest.fixture
+def figure(tmp_path):
+    def data(name, **options):
+        reproduce(name, tmp_path, **options)
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        return load_result(tmp_path / f"{name}.nc")
+
+    return data
+
+
+def test_the_prior_is_a_regular_tetrahedron_and_the_task_is_nearest_its_target(figure):
+    result = figure("prior")
+    np.testing.assert_allclose(
+        result.centre.values @ result.centre.values.T, (4 * np.eye(4) - 1) / 3, atol=1e-12
+    )
+    assert (np.diff(result.centre.values @ result.task.values) < 0).all()
+
+
+def test_less_task_noise_reweights_more(figure):
+    last = figure("reweighting", prompts=4000).isel(k=-1)
+    for part in ("mu", "w"):
+        assert (last[f"psi_{part}"].sel(component=[1, 2, 3]).diff(f"delta_{part}") < 0).all()
+    weight = last.posterior_weight.sel(component=0)
+    assert weight[0, 0] > 0.999 > 0.8 > weight[-1, -1]
+
+
+def test_more_task_noise_shifts_faster(figure):
+    result = figure("shifting", prompts=4000).sel(k=[0, 8, 32, 127])
+    for distance in (result.mu_distance, result.w_distance):
+        assert (distance.diff("k") < 0).all()
+        assert (distance.sel(k=8, component=[1, 2, 3]).diff("delta") < 0).all()
+
+
+def test_the_retrieval_risk_dips_and_rises_while_the_learning_risk_falls(figure):
+    result = figure("risks")
+    summary, last = summarize(result), result.isel(k=-1)
+    assert (summary.best_k_low > 0).all()
+    rise = last.retrieval_risk - summary.best_retrieval_risk
+    assert (
+        rise > 5 * np.hypot(last.retrieval_risk_stderr, summary.best_retrieval_risk_stderr)
+    ).all()
+    assert ((rise / summary.best_retrieval_risk).diff("delta") < 0).all()
+    assert (result.learning_risk.isel(k=slice(None, None, 16)).diff("k") < 0).all()
+
+
+def test_the_learning_risk_ascends_early_in_every_dimension(figure):
+    result = figure("early-ascent")
+    assert (result.dim.values.tolist(), result.k[-1]) == ([1, 2, 3, 5, 8], 2**17)
+    assert summarize(result).early_ascent.all()
+    assert (result.learning_risk.isel(k=-1) < 1e-3).all()
+
+
+def test_risks_stay_under_their_bounds_with_a_slope_of_minus_two_and_a_u_shape(figure):
+    result = figure("bounds", prompts=20_000)
+    for mode in ("learning", "retrieval"):
+        assert (
+            result[f"{mode}_risk"] - 4.5 * result[f"{mode}_risk_stderr"] < result[f"{mode}_bound"]
+        ).all()
+    tail = result.learning_risk.isel(delta=slice(1, None)).sel(k=slice(1e5, None))
+    np.testing.assert_allclose(np.polyfit(np.log(tail.k), np.log(tail.T), 1)[0], -2, atol=0.01)
+    for curve in (
+        result.theorem4_form.isel(delta=0).dropna("k"),
+        result.retrieval_bound.isel(delta=1),
+    ):
+        assert curve.min() < 0.6 * min(curve[0], curve[-1])
+
+
+def test_labels_of_zero_retrieve_and_then_lose_the_task(figure):
+    result = figure("zero-shot", prompts=50_000)
+    risks = result.retrieval_risk
+    assert risks.min() < risks[0] / 10 < 1.9 < risks[-1]
+    assert (risks - 4.5 * result.retrieval_risk_stderr < result.zero_shot_bound).all()
+    assert result.lemma5_form.dropna("k").k.values[[0, -1]].tolist() == [33, 255]
+
+
+def test_the_demo_shows_both_effects(figure):
+    result = figure("scalar-demo")
+    assert result.posterior_weight[-1].max() > 0.9
+    distance = abs(result.shifted_mu - result.token.mean())
+    assert (distance[-1] < distance[0] / 2).all()
+
+
+def test_the_discrete_prior_approaches_ridge(figure):
+    gaps = figure("task-diversity", prompts=200).ridge_gap.sel(k=8)
+    assert (gaps.diff("components") < 0).all()
+    # Against one independent draw of the prior, so only roughly.
+    ratios = gaps.sel(components=[4, 64, 1024, 4096]) / [1.8, 0.25, 0.027, 0.007]
+    assert (abs(np.log(ratios)) < np.log(2)).all()
+
+
+def test_examples_help_only_if_pretraining_had_the_concepts(figure):
+    result = figure("ginc", prompts=400)
+    smoothed = result.sel(predictor="smoothed")
+    for name in ("accuracy", "true_concept_posterior"):
+        assert smoothed[name][0, -1] > smoothed[name][0, 0] + 0.15
+        assert smoothed[name][-1, 0] > smoothed[name][0, 0] + 0.3
+    assert (
+        smoothed.ablation_accuracy.sel(ablation=["one-concept", "random-tokens", "unseen"]) < 0.35
+    ).all()
+    spread = result.ordering_accuracy.max("ordering") - result.ordering_accuracy.min("ordering")
+    assert spread.sel(predictor="smoothed").max() > 0.1
+    assert spread.sel(predictor="prompt_aware").max() == 0
+
+
+def test_the_figures_that_train_run_and_resume(figure, tmp_path):
+    first = figure("transformer", steps=2, prompts=20, threads=1)
+    assert first.bayes_gap.shape == (9, 32)
+    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/checkpoints/*")}
+    assert figure("transformer", steps=2, prompts=20, threads=1).identical(first)
+    assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
+
+    table = figure("ginc-networks", steps=1, prompts=4, threads=1)
+    assert table.published_accuracy.sel(vocabulary=50, network="lstm") == pytest.approx(0.958)
+    assert (table.val_loss > table.bayes_val_loss).sum() == 6
+    assert table.ablation_accuracy.notnull().all()
+    assert iclbayes.plot(tmp_path / "ginc-networks.nc").axes
+
+
+def test_bad_requests_are_refused(tmp_path):
+    assert_refused(run("reproduce", "risk", "-o", tmp_path), "did you mean 'risks'")
+    with pytest.raises(InputError, match="trains nothing"):
+        reproduce("all", tmp_path, paper_size=True)
