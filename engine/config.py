@@ -21,11 +21,11 @@ DEFAULTS = {
     "prior.sigma_y": 1.0,
     "k": np.arange(128),
     "prompts": 10**6,
-    "max_prompts": 10**8,
     "seed": 0,
     "diagnostics": False,
     "bounds": False,
 }
+_DEFAULT_CAP = 10**8
 _SIZE_KEYS = ("dim", "components", "seed")
 _MOST_STORED_CENTRE_ENTRIES = 250_000  # A preset with more is stored by its name and sizes.
 
@@ -126,8 +126,10 @@ def resolve(given: Level) -> RiskConfig:
     with level.placing("task."):
         task = Task(**own)
         target = task.target_in(prior)
+    if "max_prompts" in values and "precision" not in values:
+        raise level.error("max_prompts", "caps a precision, and none is given")
     sizes = {key: value for key, value in values.items() if "." not in key}
-    sizes = {"precision": None, "prompts": sizes.pop("max_prompts"), **sizes}
+    sizes = {"precision": None, "prompts": sizes.pop("max_prompts", _DEFAULT_CAP), **sizes}
     return RiskConfig(
         prior, task if task.prior else replace(task, target=target), recipes=recipes, **sizes
     )

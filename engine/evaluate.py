@@ -45,6 +45,7 @@ def evaluate(
     k: str | int | Sequence[int] | np.ndarray | None = None,
     prompts: float | str | None = None,
     seed: int | str | None = None,
+    threads: int | str | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Each predictor's risks and its paired gap to Bayes, by (predictor, k), with errors.
@@ -71,7 +72,7 @@ def evaluate(
         raise given.error(
             "k", f"goes to {resolved.k[-1]:,}; predictors get up to {MAX_K:,} examples"
         )
-    named["bayes"] = bayes_predictor(resolved.prior)
+    named["bayes"] = bayes_predictor(resolved.prior, threads=threads)
     with progress_bar("prompts", resolved.prompts, progress) as advance:
 
         def batches() -> Iterator[Moments]:

@@ -72,7 +72,7 @@ def _relative_errors(config: RiskConfig, moments: Moments) -> np.ndarray:
 
 
 def reached(config: RiskConfig, moments: Moments) -> np.ndarray:
-    return _relative_errors(config, moments) <= (config.precision or np.inf)
+    return _relative_errors(config, moments) <= (config.precision or 0)
 
 
 def _pilot(config: RiskConfig, run: Runner) -> np.ndarray:

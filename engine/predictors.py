@@ -26,7 +26,7 @@ Predictor: TypeAlias = Callable[[Any, Any], Any]
 _INPUTS_IN_A_CHUNK = 2**17
 
 
-def bayes_predictor(prior: PriorLike = None, *, threads: int | None = None) -> Predictor:
+def bayes_predictor(prior: PriorLike = None, *, threads: int | str | None = None) -> Predictor:
     """The Bayes-optimal predictor under a prior, on the vectorised kernel.
 
     >>> bayes_predictor()([[0, 0, -1], [0, 0, -2]], [1.0]).round(2)

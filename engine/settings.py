@@ -170,6 +170,8 @@ def merged(levels: Iterable[Level]) -> Level:
                 # These described the centres being replaced.
                 for key in {"weights", "dim", "components", "seed"} - PRESETS[new].sizes.keys():
                     values.pop(prior + key, None)
+        if "prompts" in level.values:
+            values.pop("max_prompts", None)
         for first, second in _RIVALS:
             if first in level.values:
                 values.pop(second, None)

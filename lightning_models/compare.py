@@ -1,5 +1,6 @@
 """A run against Bayes and the baselines, on the same prompts."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import nn
 from engine.config import RiskConfig, load_config
 from engine.errors import InputError
 from engine.evaluate import EVALUATION_NAMES, evaluate
-from engine.io.results import labelled
+from engine.io.documents import load_document
+from engine.io.results import labelled, renamed_mean
 from engine.io.text import PathLike
 from engine.moments import Moments
 from engine.predictors import baselines
@@ -47,7 +49,7 @@ def compare(
     folder: PathLike,
     *,
     k: Any = None,
-    task: Mapping[str, Any] | None = None,
+    task: Mapping[str, Any] | PathLike | None = None,
     kind: str | None = None,
     prompts: int | str | None = None,
     seed: int | str | None = None,
@@ -58,8 +60,8 @@ def compare(
 ) -> xr.Dataset:
     """Score a run's network, named `model`, beside Bayes and the baselines; and its checkpoints.
 
-    For regression, `k` defaults to the trained range, and `task` replaces keys of the run's
-    in-context task. For GINC, `kind` is as in `ginc_prompts`.
+    For regression, `k` defaults to the trained range, and `task`, a mapping or a risk config's
+    file, replaces keys of the run's in-context task. For GINC, `kind` is as in `ginc_prompts`.
     """
     run = load_run(folder, accelerator=accelerator)
     earlier = [
@@ -72,7 +74,7 @@ def compare(
         )
         yield run.step, run.network
 
-    problem, options = run.config.problem, {"seed": seed, "progress": progress}
+    problem, options = run.config.problem, {"seed": seed, "threads": threads, "progress": progress}
     is_regression = isinstance(problem, RiskConfig)
     for name, value in ({"kind": kind} if is_regression else {"k": k, "task": task}).items():
         if value is not None:
@@ -81,11 +83,15 @@ def compare(
             )
     with quiet_torch(thread_count(threads)):
         if isinstance(problem, RiskConfig):
-            config = _regression_config(run, problem, k, task, prompts or _REGRESSION_PROMPTS)
+            config = _regression_config(
+                run, problem, k, task, _REGRESSION_PROMPTS if prompts is None else prompts
+            )
             result, names = _regression(run, config, saved, options), EVALUATION_NAMES
         else:
-            options |= {"kind": kind or "seen", "threads": threads}
-            result = _ginc(run, problem, prompts or _GINC_PROMPTS, saved, options)
+            options["kind"] = kind or "seen"
+            result = _ginc(
+                run, problem, _GINC_PROMPTS if prompts is None else prompts, saved, options
+            )
             names = ginc.LONG_NAMES | ORDERING_NAMES
     result.attrs.update(evaluation_config=result.attrs["config"], step=run.step)
     kind = "regression-comparison" if is_regression else "ginc-comparison"
@@ -96,6 +102,8 @@ def _regression_config(
     run: Run, problem: RiskConfig, k: Any, task: Any, prompts: Any
 ) -> RiskConfig:
     length = run.config.run.data.length
+    if isinstance(task, str | os.PathLike) and not (task := load_document(task).data.get("task")):
+        raise InputError("task: that config has no 'task' section")
     config = load_config(problem, task=task, k=range(length) if k is None else k, prompts=prompts)
     if run.config.context and config.k[-1] >= length:
         raise InputError(
@@ -117,11 +125,7 @@ def _regression(
     for step, network in saved():
         one = evaluate(regression_predictor(network), config, prompts=prompts, **options)
         rows.append(one.sel(predictor="model", drop=True).expand_dims(step=[step]))
-    return _with(result, "checkpoint_gap", xr.concat(rows, "step"), "bayes_gap")
-
-
-def _with(result: xr.Dataset, name: str, source: xr.Dataset, old_name: str) -> xr.Dataset:
-    return result.assign({name + end: source[old_name + end] for end in ("", "_stderr")})
+    return result.assign(renamed_mean(xr.concat(rows, "step"), "bayes_gap", "checkpoint_gap"))
 
 
 def _mean(name: str, dim: str, samples: Mapping[Any, np.ndarray]) -> xr.Dataset:
@@ -182,12 +186,12 @@ def _ginc(
         rows.append(
             one.sel(predictor="model").squeeze().reset_coords(drop=True).expand_dims(step=[step])
         )
-    result = _with(result, "checkpoint_accuracy", xr.concat(rows, "step"), "accuracy")
+    result = result.assign(renamed_mean(xr.concat(rows, "step"), "accuracy", "checkpoint_accuracy"))
     result = result.assign(_mean("checkpoint_val_loss", "step", by_step))
     result.attrs.update(checkpoint_example_length=length, checkpoint_n_examples=count)
     if options["kind"] != "ood":
         orders = ginc_orderings(
             dataset, own, example_length=length, prompts=min(size, 100), **options
         )
-        result = _with(result, "ordering_accuracy", orders, "accuracy")
+        result = result.assign(renamed_mean(orders, "accuracy", "ordering_accuracy"))
     return result

@@ -15,7 +15,7 @@ from engine.settings import Level, merged, nested, read_level
 from hmm_ginc.config import GincConfig, load_ginc
 from hmm_ginc.config import resolve as resolve_ginc
 from lightning_models.presets import PRESETS
-from lightning_models.settings import TrainSettings
+from lightning_models.settings import TrainSettings, check_heads
 
 _REGRESSION_KEYS = ("prior", "task")
 _PROBLEM_KEYS = ("preset", "ginc", *_REGRESSION_KEYS)
@@ -36,7 +36,7 @@ class TrainConfig:
         if self.run.network.architecture == "lstm":
             return None
         length = self.run.data.length
-        return 2 * length - 1 if isinstance(self.problem, RiskConfig) else length
+        return 2 * length - 1 if isinstance(self.problem, RiskConfig) else length - 1
 
     def settings(self) -> dict[str, Any]:
         """Plain keys and values that resolve to this same config."""
@@ -83,7 +83,7 @@ def load_train_config(
     given = flattened(
         validate(TrainSettings, replace(document, data=rest), _PROBLEM_KEYS), only_given=True
     )
-    kind = "ginc" if document.data.get("ginc") is not None else "regression"
+    kind = "ginc" if "ginc" in document.data else "regression"
     name = (
         preset
         or document.data.get("preset")
@@ -103,17 +103,22 @@ def load_train_config(
         below = {k: v for k, v in below.items() if k not in ("training.steps", "training.epochs")}
     run = validate(TrainSettings, Document(nested(below | given)))
     level = Level(given, dict.fromkeys(given, document))
-    network = run.network
-    if network.architecture == "transformer" and network.width % (
-        network.heads * (1 + (network.positions == "rotary"))
+    is_lstm = run.network.architecture == "lstm"
+    for key in (
+        ("network.heads", "network.positions", "device.compile")
+        if is_lstm
+        else ("network.embedding",)
     ):
-        raise level.error(
-            "network.width",
-            f"expected a multiple of heads ({network.heads}); for rotary, of twice that",
-        )
+        if given.get(key) and not complete:
+            raise level.error(key, f"does not apply to the architecture {run.network.architecture}")
+    if not is_lstm:
+        with level.placing("network."):
+            check_heads(run.network.width, run.network.heads, run.network.positions)
     foreign = _REGRESSION_KEYS if "ginc" in base else ("ginc",)
-    if key := next((key for key in foreign if document.data.get(key) is not None), None):
-        raise document.error(key, f"contradicts the preset {name}, which is for the other problem")
+    if section := next((key for key in foreign if document.data.get(key) is not None), None):
+        raise document.error(
+            section, f"contradicts the preset {name}, which is for the other problem"
+        )
     if "ginc" in base:
         return TrainConfig(*_ginc(base["ginc"], document), run)
     if run.training.epochs:

@@ -24,6 +24,7 @@ from engine.samplers import generator, read_count, sample_pretraining
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
 from hmm_ginc.mixture import Mixture
 from hmm_ginc.sampling import ginc_documents
+from hmm_ginc.settings import MAX_LENGTH
 from hmm_ginc.tokens import Tokenizer
 from lightning_models.modules import Batch
 
@@ -154,7 +155,8 @@ class GincData(_Data):
     """Fresh documents of `length` tokens, or with `fixed` the dataset's own, epoch after epoch.
 
     Those are read from `train.json` if the dataset is a folder, cut into windows of `length`, and
-    shuffled anew for each epoch. Validation takes the dataset's documents, cut to `context`.
+    shuffled anew for each epoch. Validation takes the dataset's documents, cut to `context`, which
+    defaults to that of the module's network.
     """
 
     def __init__(
@@ -217,7 +219,9 @@ class GincData(_Data):
         return {"tokens": self.windows[self._order[1][place * self.batch_size :][rows]]}
 
     def validation_set(self) -> Arrays:
-        tokens = validation_documents(self.dataset, self.validation_size, self.context)
+        network = getattr(self.trainer and self.trainer.lightning_module, "network", None)
+        context = self.context or getattr(network, "context", None)
+        tokens = validation_documents(self.dataset, self.validation_size, context)
         return {
             "tokens": tokens,
             "bayes_loss": bayes_losses(Mixture(self.dataset.pretraining), tokens),
@@ -225,7 +229,7 @@ class GincData(_Data):
 
 
 def validation_documents(dataset: GincConfig, count: int, context: int | None) -> np.ndarray:
-    length = max(2, min(dataset.documents.val_length, context or dataset.documents.val_length))
+    length = max(2, min(dataset.documents.val_length, (context or MAX_LENGTH) + 1))
     return ginc_documents(dataset, count, length, split="val").tokens
 
 

@@ -3,6 +3,7 @@
 import logging
 import signal
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from engine.config import RiskConfig
 from engine.errors import InputError
@@ -33,7 +35,7 @@ def build_data(config: TrainConfig) -> RegressionData | GincData:
         return RegressionData(config.problem.prior, **options)
     fixed = config.run.training.epochs is not None
     source = config.ginc_folder if fixed and config.ginc_folder else config.problem
-    return GincData(source, **options, fixed=fixed, context=config.context)
+    return GincData(source, **options, fixed=fixed)
 
 
 def total_steps(config: TrainConfig, data: RegressionData | GincData) -> int:
@@ -100,19 +102,18 @@ def handling(handler: Callable[[int, Any], Any]) -> Iterator[Callable[..., None]
 @contextmanager
 def quiet_torch(threads: int) -> Iterator[None]:
     """Set torch's threads and hush Lightning's tips, then restore the caller's settings."""
-    logger = logging.getLogger("pytorch_lightning")
-    level, before = logger.level, torch.get_num_threads()
-    loggers = logger, logging.getLogger("lightning_fabric")
+    loggers = map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))
+    levels, before = {each: each.level for each in loggers}, torch.get_num_threads()
     with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        for each in loggers:
+        for each in levels:
             each.setLevel(logging.ERROR)
         torch.set_num_threads(threads)
         try:
             yield
         finally:
             torch.set_num_threads(before)
-            for each in loggers:
+            for each, level in levels.items():
                 each.setLevel(level)
 
 
@@ -125,11 +126,12 @@ def fit(
 ) -> None:
     """Take `steps`. A first signal saves and raises KeyboardInterrupt; a second does not save."""
     run, total = config.run, total_steps(config, data)
-    signals: list[int] = []
+    signals: list[float] = []
 
     def on_signal(number: int, frame: Any) -> None:
-        signals.append(number)
-        if len(signals) > 1:
+        # A job scheduler signals each rank and the launcher, which passes it on: that is once.
+        signals.append(time.monotonic())
+        if signals[-1] > signals[0] + 1:
             raise StoppedError
 
     threads = max(1, thread_count(run.device.threads) // run.device.count)
@@ -157,7 +159,9 @@ def fit(
             trainer.fit(
                 build_module(config, total), data, ckpt_path=directory.last if steps.start else None
             )
-        except StoppedError:
+        except (StoppedError, SIGTERMException):  # The latter if the signal came during set-up.
             raise KeyboardInterrupt from None
-        except torch.OutOfMemoryError:
-            raise InputError("device: out of memory; raise device.accumulate") from None
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+                raise InputError("device: out of memory; raise device.accumulate") from None
+            raise

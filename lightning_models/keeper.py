@@ -1,6 +1,5 @@
 """The callback that keeps a run directory: metrics, checkpoints, and stopping safely."""
 
-import csv
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,13 +9,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins import CheckpointIO
 
 from engine.errors import RunError
-from engine.io.files import replacing
 from engine.samplers import generator
-from lightning_models.runs import RunDirectory, load_tensors, save_tensors
+from lightning_models.modules import GincModule
+from lightning_models.runs import METRICS, RunDirectory, load_tensors, save_tensors
 
-_COLUMNS = ("step", "learning_rate", "train_loss", "val_loss", "val_bayes_loss", "val_gap")
 _STEPS_BETWEEN_CHECKS = 10  # A check waits for the device, and for the other ranks.
-_DIVERGED_AT = 100  # Times the first step's loss.
+# Times the first step's loss. A squared error varies far more between batches than nats do.
+_REGRESSION_DIVERGES_AT, _GINC_DIVERGES_AT = 100, 5
 _DROPOUT = 3  # First part of the key of torch's generator.
 
 
@@ -65,19 +64,24 @@ class Keeper(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.totals = dict(state_dict)
 
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: Any
+    ) -> None:
+        # Lightning counts batches, and a resume may accumulate another number of them a step.
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        batches = checkpoint["global_step"] * trainer.accumulate_grad_batches
+        for counters in (progress["total"], progress["current"]):
+            counters.update(dict.fromkeys(counters, batches))
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step = self._saved_step = trainer.global_step
+        self._limit = (
+            _GINC_DIVERGES_AT if isinstance(module, GincModule) else _REGRESSION_DIVERGES_AT
+        )
         if trainer.is_global_zero:
             # Rows past the checkpoint belong to steps that will now be taken again.
-            path = self.directory.metrics
-            rows = list(csv.reader(path.read_text().splitlines()))[1:] if path.exists() else []
-            whole = (row for row in rows if len(row) == len(_COLUMNS) and row[0].isdigit())
-            self._rows: list[Any] = [row for row in whole if int(row[0]) <= self._step]
-            self._write_rows()
-
-    def _write_rows(self) -> None:
-        with replacing(self.directory.metrics) as draft, open(draft, "w", newline="") as file:
-            csv.writer(file).writerows([_COLUMNS, *self._rows])
+            self._rows = [row for row in self.directory.read_metrics() if row[0] <= self._step]
+            self.directory.write_metrics(self._rows)
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         # A resume does not restore torch's generator, so each batch seeds its own dropout.
@@ -125,7 +129,7 @@ class Keeper(Callback):
         self.totals["batches"] += len(losses)
 
     def _require_sane(self, what: str, value: float) -> None:
-        if not value <= _DIVERGED_AT * self.totals["first_loss"]:
+        if not value <= self._limit * self.totals["first_loss"]:
             kept = (
                 f"The checkpoint of step {self._saved_step} is kept"
                 if self._saved_step
@@ -139,15 +143,15 @@ class Keeper(Callback):
     def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
         if self._step == self._saved_step:  # A resume may repeat its checkpoint's validation.
             return
-        metrics = [trainer.callback_metrics[name].item() for name in _COLUMNS[3:]]
+        metrics = [trainer.callback_metrics[name].item() for name in METRICS[3:]]
         self._require_sane("validation loss", metrics[0])
         if trainer.is_global_zero:
             rate, loss = (
                 trainer.optimizers[0].param_groups[0]["lr"],
                 self.totals["loss"] / self.totals["batches"],
             )
-            self._rows.append([self._step, *(f"{value:.7g}" for value in (rate, loss, *metrics))])
-            self._write_rows()
+            self._rows.append([self._step, rate, loss, *metrics])
+            self.directory.write_metrics(self._rows)
         self.totals.update(loss=0.0, batches=0.0)
         self._save(trainer, module)
 

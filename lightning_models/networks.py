@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from engine.errors import InputError
+from lightning_models.settings import check_heads
 
 
 def interleave(x: Tensor, y: Tensor) -> Tensor:
@@ -78,10 +79,7 @@ class Transformer(nn.Module):
         positions: str = "learned",
     ) -> None:
         super().__init__()
-        if positions not in ("learned", "rotary"):
-            raise InputError(f"positions: expected 'learned' or 'rotary', got {positions!r}")
-        if width % (heads * (1 + (positions == "rotary"))):
-            raise InputError("width: expected a multiple of heads, and of twice that for rotary")
+        check_heads(width, heads, positions)
         self.context, self.head_width = context, width // heads
         self.embed, self.read_out = _ends(dim, vocabulary, width, width)
         self.positions = nn.Embedding(context, width) if positions == "learned" else None

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from lightning_models.networks import LSTM, Transformer
 from lightning_models.settings import read_accelerator
 
 FORMAT_VERSION = 1
+METRICS = ("step", "learning_rate", "train_loss", "val_loss", "val_bayes_loss", "val_gap")
 
 
 def choose_accelerator(wanted: str, count: int = 1) -> str:
@@ -85,6 +87,19 @@ class RunDirectory:
     def snapshot_steps(self) -> list[int]:
         names = (re.fullmatch(r"step-(\d+)\.pt", path.name) for path in self.last.parent.glob("*"))
         return sorted(int(name[1]) for name in names if name)
+
+    def read_metrics(self) -> list[list[float]]:
+        """The rows that are whole. The file is a record only, so damage to it stops nothing."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with suppress(ValueError):
+                rows.append([float(cell) for cell in line.split(b",")])
+        return [row for row in rows if len(row) == len(METRICS)]
+
+    def write_metrics(self, rows: list[list[float]]) -> None:
+        lines = (",".join([f"{step:.0f}", *(f"{v:.7g}" for v in rest)]) for step, *rest in rows)
+        with replacing(self.metrics) as draft:
+            draft.write_text("\n".join([",".join(METRICS), *lines, ""]))
 
     def write_config(self, config: TrainConfig) -> None:
         record = {

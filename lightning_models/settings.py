@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
-from engine.io.schema import Section, choice, integer, number, read_by, read_seed, switch
+from engine.io.schema import Section, checked, choice, integer, number, read_by, read_seed, switch
+from engine.model import MismatchError
 
 read_schedule = choice("schedule", ("constant", "linear", "cosine"))
+read_positions = choice("kind of positions", ("learned", "rotary"))
 read_optimizer = choice("optimizer", ("adamw", "muon"))
 read_accelerator = choice("accelerator", ("auto", "cpu", "cuda", "mps"))
 read_steps = integer(1, 10**10)
@@ -12,6 +14,14 @@ read_steps = integer(1, 10**10)
 Size = Annotated[int, read_by(integer(1, 10**6))]
 OptionalSize = Annotated[int | None, read_by(integer(1, 10**6))]
 Flag = Annotated[bool, read_by(switch)]
+
+
+def check_heads(width: int, heads: int, positions: str) -> None:
+    step = heads * (2 if checked("positions", read_positions, positions) == "rotary" else 1)
+    if width % step:
+        raise MismatchError(
+            "width", f"expected a multiple of {step}, for {heads} {positions} heads"
+        )
 
 
 class NetworkSettings(Section):
@@ -23,7 +33,7 @@ class NetworkSettings(Section):
     heads: Size = 4
     feed_forward: OptionalSize = None
     embedding: OptionalSize = None
-    positions: Annotated[str, read_by(choice("positions", ("learned", "rotary")))] = "learned"
+    positions: Annotated[str, read_by(read_positions)] = "learned"
     dropout: Annotated[float, read_by(number(0, 0.99))] = 0.0
 
 

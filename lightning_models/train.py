@@ -19,7 +19,7 @@ from lightning_models.config import TrainConfig, load_train_config
 from lightning_models.data import check_split
 from lightning_models.fit import build_data, fit, total_steps
 from lightning_models.ranks import launch
-from lightning_models.runs import RunDirectory, build_network, choose_accelerator, load_run
+from lightning_models.runs import METRICS, RunDirectory, build_network, choose_accelerator, load_run
 from lightning_models.settings import read_steps
 
 _LONG_NAMES = {
@@ -59,16 +59,16 @@ def train(
     _check_can_run(wanted)
     if stored is None and not is_vacant(directory.folder, ignoring=("lock", "checkpoints")):
         raise InputError(f"{folder}: is not empty, and holds no run; choose a new directory")
+    if stored and not wanted.ginc_folder and not wanted.first_difference(stored):
+        wanted = replace(wanted, ginc_folder=stored.ginc_folder)
     data = build_data(wanted)
     total = total_steps(wanted, data)
     with locked(make_folder(folder), "another process is training this run"):
-        if directory.record.exists():
-            stored = directory.read_config()
-            if key := wanted.first_difference(stored):
-                raise InputError(
-                    f"{folder}: holds a run with another {key}; choose a new directory"
-                )
-            wanted = replace(wanted, ginc_folder=wanted.ginc_folder or stored.ginc_folder)
+        if not directory.last.exists():  # Nothing to resume, so the config may still change.
+            for step in directory.snapshot_steps():
+                directory.snapshot(step).unlink()
+        elif key := wanted.first_difference(directory.read_config()):
+            raise InputError(f"{folder}: holds a run with another {key}; choose a new directory")
         steps = range(
             load_run(folder).step if directory.last.exists() else 0, min(total, limit or total)
         )
@@ -97,8 +97,7 @@ def _check_can_run(config: TrainConfig) -> None:
 
 
 def _metrics(directory: RunDirectory, config: TrainConfig) -> xr.Dataset:
-    header, *rows = (line.split(",") for line in directory.metrics.read_text().split())
-    steps, *columns = np.array(rows, float).reshape(-1, len(header)).T
-    variables = {name: ("step", column) for name, column in zip(header[1:], columns, strict=True)}
+    steps, *columns = np.array(directory.read_metrics(), float).reshape(-1, len(METRICS)).T
+    variables = {name: ("step", column) for name, column in zip(METRICS[1:], columns, strict=True)}
     result = xr.Dataset(variables, {"step": steps.astype(np.int64)})
     return labelled(result, "training", config.settings(), _LONG_NAMES)

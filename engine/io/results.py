@@ -35,6 +35,11 @@ def labelled(
     return result
 
 
+def renamed_mean(result: xr.Dataset, old: str, new: str) -> xr.Dataset:
+    """One Monte Carlo mean and its standard error, to add to another result."""
+    return xr.Dataset({new + end: result[old + end] for end in ("", "_stderr")})
+
+
 def save_result(result: xr.Dataset, path: PathLike) -> None:
     """Write a result as netCDF4. A failure leaves any earlier file at `path` whole."""
     check_writable(path)

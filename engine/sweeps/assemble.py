@@ -83,7 +83,11 @@ def _settings(points: Points) -> dict[str, Any]:
     """The config that reruns the sweep, with the defaults that all points share written out."""
     given, first = points.grid.base.values, points.first
     shared = {k: v for k, v in first.settings().items() if k not in ("prior", "task", "k")}
-    given = {k: v for k, v in given.items() if k in shared or k not in ("prompts", "precision")}
+    given = {
+        k: v
+        for k, v in given.items()
+        if k in shared or k not in ("prompts", "precision", "max_prompts")
+    }
     if "prior.mu" not in given:
         shared["prior.preset"] = DEFAULT_PRESET
     values = {**shared, **given} | ({} if points.k_varies else {"k": k_setting(points.k)})

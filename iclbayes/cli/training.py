@@ -1,5 +1,6 @@
 """The `train` and `compare` commands."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import iclbayes
@@ -42,6 +43,7 @@ def compare(
     run: Annotated[str, argument("RUN_DIR", "A directory that 'train' wrote.")],
     output: shared.OptionalOutput = None,
     k: shared.ExampleCounts = None,
+    task: Annotated[str | None, option("CONFIG", "Use this risk config's task.")] = None,
     kind: Kind = None,
     prompts: shared.Prompts = None,
     seed: shared.Seed = None,
@@ -51,10 +53,23 @@ def compare(
     plot: shared.PlotPath = None,
 ) -> None:
     """Measure a trained network against Bayes and the baselines."""
-    shared.check_outputs(output, plot, f"{run}/run.json", f"{run}/metrics.csv")
+    shared.check_outputs(
+        output,
+        plot,
+        f"{run}/run.json",
+        f"{run}/metrics.csv",
+        *map(str, Path(run).glob("checkpoints/*")),
+        task,
+    )
     shared.keep_freed_memory()
     flags = given(
-        k=k, kind=kind, prompts=prompts, seed=seed, accelerator=accelerator, threads=threads
+        k=k,
+        task=task,
+        kind=kind,
+        prompts=prompts,
+        seed=seed,
+        accelerator=accelerator,
+        threads=threads,
     )
     result = iclbayes.compare(run, checkpoints=not last_only, **flags)
     with shared.then_writing(result, output, plot):

@@ -1,11 +1,12 @@
 """The GINC paper's figures, for the three Bayesian predictors."""
 
+import json
 from typing import Any
 
 import xarray as xr
 from matplotlib.figure import Figure
 
-from engine.io.results import labelled
+from engine.io.results import labelled, renamed_mean
 from hmm_ginc.config import load_ginc
 from hmm_ginc.evaluate import ginc_evaluate
 from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
@@ -31,10 +32,6 @@ _LONG_NAMES = {
 }
 
 
-def renamed_accuracy(result: xr.Dataset, name: str) -> xr.Dataset:
-    return xr.Dataset({name + end: result[f"accuracy{end}"] for end in ("", "_stderr")})
-
-
 def compute_ginc(options: Options) -> xr.Dataset:
     shared: dict[str, Any] = {"prompts": options.prompts, "threads": options.threads}
     result = ginc_evaluate(**shared)
@@ -47,9 +44,11 @@ def compute_ginc(options: Options) -> xr.Dataset:
     orders = ginc_orderings(
         example_length=_SHORT, prompts=min(options.prompts or 200, 10**4), threads=options.threads
     )
-    result = result.assign(renamed_accuracy(xr.concat(ablated, "ablation"), "ablation_accuracy"))
-    result = result.assign(renamed_accuracy(orders, "ordering_accuracy"))
-    return labelled(result, "ginc-evaluation", load_ginc().settings(), _LONG_NAMES)
+    result = result.assign(
+        renamed_mean(xr.concat(ablated, "ablation"), "accuracy", "ablation_accuracy")
+    )
+    result = result.assign(renamed_mean(orders, "accuracy", "ordering_accuracy"))
+    return labelled(result, "ginc-evaluation", json.loads(result.attrs["config"]), _LONG_NAMES)
 
 
 def draw_ginc(result: xr.Dataset) -> Figure:

@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 
 import iclbayes
 from engine.evaluate import EVALUATION_NAMES
-from engine.io.results import labelled
+from engine.io.results import labelled, renamed_mean
 from engine.progress import LOG
 from hmm_ginc.evaluate import LONG_NAMES as GINC_NAMES
 from iclbayes.figures import Options
-from iclbayes.figures.ginc import renamed_accuracy
 from iclbayes.plotting.ginc import draw_accuracies
 from iclbayes.plotting.style import legend, panels
 from iclbayes.plotting.training import draw_panel
@@ -164,7 +163,9 @@ def compute_ginc_networks(options: Options) -> xr.Dataset:
         folder = trained(network, VOCABULARIES[0], "" if name in ("none", "unseen") else name)
         scores = _scores(folder, options, kind="unseen" if name == "unseen" else "seen")
         ablated.append(scores.squeeze("example_length", drop=True).expand_dims(ablation=[name]))
-    result = result.assign(renamed_accuracy(xr.concat(ablated, "ablation"), "ablation_accuracy"))
+    result = result.assign(
+        renamed_mean(xr.concat(ablated, "ablation"), "accuracy", "ablation_accuracy")
+    )
     return labelled(result, "figure", _record(options), _LONG_NAMES)
 
 

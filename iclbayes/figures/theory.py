@@ -122,7 +122,13 @@ def compute_task_diversity(options: Options) -> xr.Dataset:
         for count in counts:
             prior = Prior(np.zeros((count, 3)), w[:count], sigma_mu=0, sigma_w=0)
             config = {"prior": prior, "task": task, "k": [2, 4, 8, 16], "prompts": prompts}
-            one = evaluate({"ridge": ridge(penalty=1)}, config, seed=draw, progress=False)
+            one = evaluate(
+                {"ridge": ridge(penalty=1)},
+                config,
+                seed=draw,
+                threads=options.threads,
+                progress=False,
+            )
             rows.append([one.bayes_gap[0], one.learning_risk[1], one.learning_risk[0]])
     table = np.reshape(rows, (_DIVERSITY_DRAWS, len(counts), 3, -1))
     result = xr.Dataset(coords={"components": counts, "k": one.k})

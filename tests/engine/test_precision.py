@@ -84,5 +84,8 @@ def test_the_cap_is_reported():
 def test_precision_and_prompts_replace_each_other():
     assert load_config({"prompts": 5}, precision=0.1).prompts == 10**8
     assert load_config({"precision": 0.1}, prompts=5).precision is None
+    assert load_config({"precision": 0.1, "max_prompts": 9}, prompts=5).prompts == 5
+    with pytest.raises(InputError, match="caps a precision"):
+        load_config(max_prompts=9)
     with pytest.raises(InputError, match="contradicts prompts"):
         load_config({"precision": 0.1, "prompts": 5})

@@ -95,6 +95,7 @@ def test_a_printed_preset_is_that_preset(tmp_path, name):
     ("text", "message"),
     [
         ("network:\n  width: 30\n  heads: 4", "line 2: network.width: expected a multiple"),
+        ("network: {architecture: lstm, heads: 2}", "network.heads: does not apply"),
         ("netwrok: {}", "line 1: .*did you mean 'network'"),
         ("training: {steps: 5, epochs: 2}", "contradicts training.steps"),
         ("training: {epochs: 2}", "is for GINC"),
@@ -151,7 +152,7 @@ def test_an_epoch_shows_each_window_of_the_files_once(tmp_path):
 
 
 def test_gincs_floor_is_the_exact_loss_after_the_first_token():
-    whole = GincData(tiny.GINC, validation_size=3, context=20).validation_set()
+    whole = GincData(tiny.GINC, validation_size=3, context=19).validation_set()
     logs = iclbayes.ginc_infer(tiny.GINC, whole["tokens"]).log_likelihood
     np.testing.assert_allclose(whole["bayes_loss"], (logs[:, 1] - logs[:, 20]) / 19)
 

@@ -166,6 +166,7 @@ def test_the_commands(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(tiny.config(training={"precision": "bf16"})))
     trained = run("train", "c.json", "--max-steps", 3, "-o", "r", cwd=tmp_path, check=True)
     assert (trained.stdout.splitlines()[-1].split()[0], trained.stderr) == ("3", "")
+    assert_refused(run("compare", "r", "-o", "r/checkpoints/last.ckpt", cwd=tmp_path), "also uses")
     run("compare", "r", "--prompts", 50, "-o", "c.nc", cwd=tmp_path, check=True)
     assert iclbayes.load_result(tmp_path / "c.nc").equals(compare(tmp_path / "r", prompts=50))
 
@@ -185,7 +186,7 @@ def test_without_torch_train_says_what_to_install(tmp_path):
 @pytest.mark.parametrize("architecture", ["transformer", "lstm"])
 @pytest.mark.parametrize("problem", ["regression", "ginc"])
 def test_a_gpu_trains_resumes_and_agrees_with_the_cpu(tmp_path, problem, architecture):
-    device = {"accelerator": "cuda", "compile": True, "accumulate": 2}
+    device = {"accelerator": "cuda", "compile": architecture != "lstm", "accumulate": 2}
     config = tiny.config(problem, architecture, device=device, training={"steps": 200})
     train(config, tmp_path, max_steps=15)
     metrics = train(config, tmp_path)
@@ -193,3 +194,38 @@ def test_a_gpu_trains_resumes_and_agrees_with_the_cpu(tmp_path, problem, archite
     name = "bayes_gap" if problem == "regression" else "val_loss"
     on_gpu, on_cpu = (compare(tmp_path, prompts=50, accelerator=a)[name] for a in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu, on_cpu, rtol=0.02)
+
+
+def test_a_resume_may_change_the_accumulation(tmp_path):
+    config = tiny.config(
+        network={"dropout": 0},
+        training={"validate_every": 5, "optimizer": "adamw"},
+        architecture="lstm",
+    )
+    whole = train(config, tmp_path / "whole")
+    for parts, step in ((1, 13), (2, 15), (4, 22), (1, 30)):
+        config["device"]["accumulate"] = parts
+        metrics = train(config, tmp_path / "parts", max_steps=step)
+    assert metrics.step.values.tolist() == sorted([13, 22, *whole.step.values])
+    tiny.assert_same_weights(tmp_path / "whole", tmp_path / "parts", 1e-4)
+
+
+def test_sigterm_while_a_resume_sets_up_is_an_interruption(tmp_path, monkeypatch):
+    def signalled(data):
+        signal.raise_signal(signal.SIGTERM)
+        return original(data)
+
+    train(tiny.config(), tmp_path, max_steps=1)
+    original = iclbayes.RegressionData.validation_set
+    monkeypatch.setattr(iclbayes.RegressionData, "validation_set", signalled)
+    with pytest.raises(KeyboardInterrupt):
+        train(None, tmp_path)
+
+
+def test_a_ginc_run_that_blows_up_is_stopped_and_its_directory_reused(tmp_path):
+    wild = {"optimizer": "adamw", "learning_rate": 3, "clip": 0, "schedule": "constant"}
+    with pytest.raises(RunError, match="No checkpoint was saved"):
+        train(tiny.config("ginc", training=wild), tmp_path)
+    train(tiny.config("ginc"), tmp_path)
+    (tmp_path / "metrics.csv").write_bytes(b"\xff,")
+    assert train(None, tmp_path).sizes["step"] == 0

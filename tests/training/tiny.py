@@ -35,6 +35,8 @@ def config(problem="regression", architecture="transformer", **changes):
         },
         "device": {"accelerator": "cpu", "threads": 1},
     }
+    if architecture == "lstm":
+        del settings["network"]["heads"]
     settings |= {"ginc": GINC} if problem == "ginc" else {}
     for key, value in changes.items():
         settings[key] = (
