@@ -1,25 +1,55 @@
 """Time to a relative error of 0.001 by `precision`, beside plain sampling, with one k a run."""
 
+import time
 from functools import partial
 
 import iclbayes
 from benchmarks.harness import best_seconds, describe_machine, row, table
+from engine.moments import Moments, combine
+from engine.monte_carlo import Simulation
+from engine.precision import estimate
+from engine.resources import stop_flag
 
-PRECISION, PLAIN_PROMPTS = 0.001, 4_000_000
-risk = partial(iclbayes.risk, threads=1, progress=False)
+PRECISION, PLAIN_PROMPTS = 0.001, 2_000_000
+
+
+def timed(config: iclbayes.RiskConfig, rounds: int) -> tuple[Moments, float]:
+    """The estimate, and its least time in chunks of prompts, the pilot's included."""
+
+    def run(simulation: Simulation) -> Moments:
+        start = time.perf_counter()
+        parts = [simulation.chunk(index, stop_flag()) for index in range(simulation.chunks)]
+        seconds[-1] += time.perf_counter() - start
+        return combine(parts)
+
+    seconds: list[float] = []
+    for _ in range(rounds):
+        seconds.append(0)
+        moments = estimate(config, run)
+    return moments, min(seconds)
+
 
 if __name__ == "__main__":
     describe_machine()
-    table("Tetrahedron, k", "plain: prompts", "seconds", "`precision`: prompts", "seconds", "gain")
-    for k in (0, 1, 2, 4, 8, 12, 16, 24, 32, 64, 127):
-        jobs = partial(risk, k=k, prompts=PLAIN_PROMPTS), partial(risk, k=k, precision=PRECISION)
-        plain, precise = (job().isel(k=0) for job in jobs)
-        plain_seconds, seconds = best_seconds(*jobs, rounds=2)
-        # Plain sampling's error falls as the root of its prompts, which gives the count it needs.
-        names = "learning_risk", "retrieval_risk"
-        factor = (
-            max(float(plain[f"{name}_stderr"] / plain[name] / PRECISION) for name in names) ** 2
+    iclbayes.risk(k=0, precision=1)
+    table(
+        "Tetrahedron, k",
+        "plain: prompts",
+        "`precision`: prompts",
+        "kernel s",
+        "gain",
+        "whole call s",
+    )
+    for k in (0, 2, 4, 8, 12, 16, 32, 64, 127):
+        config, rounds = iclbayes.load_config(k=k, precision=PRECISION), 5 if k > 12 else 1
+        plain, plain_seconds = timed(
+            iclbayes.load_config(k=k, prompts=PLAIN_PROMPTS), max(rounds, 2)
         )
-        needed = f"{PLAIN_PROMPTS * factor:,.0f}", f"{plain_seconds * factor:.2f}"
-        gain = plain_seconds * factor / seconds
-        row(k, *needed, f"{precise.prompts.item():,}", f"{seconds:.3f}", f"{gain:.2f}x")
+        precise, seconds = timed(config, rounds)
+        (whole,) = best_seconds(partial(iclbayes.risk, config, threads=1), rounds=rounds)
+        # Plain sampling's error falls as the root of its prompts, which gives the count it needs.
+        factor = (plain.stderr / plain.mean / PRECISION).max() ** 2
+        counts = (f"{count / 1e6:.3g} M" for count in (PLAIN_PROMPTS * factor, precise.size.item()))
+        row(
+            k, *counts, f"{seconds:.3f}", f"{plain_seconds * factor / seconds:.2f}x", f"{whole:.3f}"
+        )

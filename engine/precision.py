@@ -38,7 +38,7 @@ def estimate(
     if config.precision is None:
         return run(Simulation(config))
     size = min(int(np.clip(0.03 / config.precision**2, *_FIRST_ROUND)), config.prompts)
-    coefficients = _pilot(replace(config, prompts=max(2, size // 4), diagnostics=False), run)
+    coefficients = _pilot(replace(config, prompts=max(2, size // 8), diagnostics=False), run)
     simulation = Simulation(replace(config, prompts=size), coefficients)
     running, active = run(simulation), np.arange(len(config.k))
     final = Moments(np.zeros((len(active), 1), np.int64), *(part.copy() for part in running[1:]))

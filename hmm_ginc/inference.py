@@ -105,9 +105,11 @@ def ginc_score(
     config, smoothing = load_ginc(dataset), checked("eps", read_eps, eps)
     mixture, tokenizer = Mixture(config.pretraining, eps=smoothing), Tokenizer(config.model)
     is_file = isinstance(documents, str | os.PathLike)
-    sequences = tokenizer.read(documents) if is_file else tokenizer.sequences(documents)[0]
+    batches: Any = (
+        _batches(tokenizer.read(documents)) if is_file else tokenizer.sequences(documents)[:1]
+    )
     parts, cores = [], thread_count(threads)
-    for batch in _batches(sequences):
+    for batch in batches:
         belief = mixture.infer(batch, next_token=False, threads=cores)
         parts.append(
             (np.array([*map(len, batch)]), belief.log_likelihood, belief.concept_posterior)

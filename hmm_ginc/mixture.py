@@ -105,8 +105,8 @@ class Mixture:
         stop: np.ndarray,
     ) -> Belief:
         bounds = np.cumsum([0, *map(len, chunk)])
-        tokens = chunk.flatten() if isinstance(chunk, np.ndarray) else np.concatenate(chunk)
-        sequences = Sequences(tokens.astype(np.int64, copy=False), bounds, every_position)
+        tokens = chunk.ravel() if isinstance(chunk, np.ndarray) else np.concatenate(chunk)
+        sequences = Sequences(np.require(tokens, np.int64, ["C", "W"]), bounds, every_position)
         prefixes = len(chunk) + every_position * len(tokens)
         mantissas, exponents, weights = aligned_zeros(3, len(self._blocks), prefixes, OCTET)
         scratch = aligned_zeros(2, self._most_states_a_token, OCTET)

@@ -43,15 +43,17 @@ class Tokenizer:
         if values.dtype.kind == "U":
             return self.ids(values.tolist(), place)
         is_whole = values.dtype.kind != "f" or not (values % 1).any()
-        if values.size and not (is_whole and 0 <= values.min() <= values.max() < len(self._names)):
+        ids = values.astype(np.int64, copy=False) if is_whole else None
+        # As unsigned numbers the negative ones are huge, so one pass checks both ends.
+        if ids is None or ids.view(np.uint64).max(initial=0) >= len(self._names):
             bad = ~np.isin(values, np.arange(len(self._names)))
             where = f"{values[bad][0]} (token {bad.argmax() + 1})"
             raise InputError(
                 f"{place}: unknown token id {where}; expected 0 to {len(self._names) - 1}"
             )
-        return values.astype(np.int64, copy=False)
+        return ids
 
-    def sequences(self, given: Any) -> tuple[list[np.ndarray], bool]:
+    def sequences(self, given: Any) -> tuple[np.ndarray | list[np.ndarray], bool]:
         """One sequence or several, and whether it was one. A list of single tokens is one."""
         if not hasattr(given, "__len__") or isinstance(given, Mapping | Set):
             raise InputError(f"sequences: expected text or token ids, got {quoted(given)}")
@@ -65,7 +67,9 @@ class Tokenizer:
 
         if isinstance(given, str) or all(map(is_token, given)):
             return [self.ids(given, "sequences")], True
-        return [self.ids(one, f"sequences[{index}]") for index, one in enumerate(given)], False
+        rows = [self.ids(one, f"sequences[{index}]") for index, one in enumerate(given)]
+        is_ready = isinstance(given, np.ndarray) and given.dtype == np.int64
+        return given if is_ready else rows, False  # An array as it is spares a copy.
 
     def read(self, path: PathLike) -> Iterator[np.ndarray]:
         """The documents of a JSON Lines file, or of a `.txt` file with one on each line."""
