@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+
+# Bytecode is written on first import, which is much quicker than compiling all of it on install.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
 demo: .venv/.runtime
 	$(BIN)/iclbayes risk -o risk.nc --plot risk.png
 
+# Idle OpenMP threads would spin, and starve the other test process.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.development
 	$(BIN)/ruff check .

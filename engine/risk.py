@@ -57,8 +57,8 @@ def risk(
     relative standard error, or up to `max_prompts`. Any number of `threads` gives the same bits.
 
     >>> result = risk(k="0..31", prompts=100_000)
-    >>> int(result.retrieval_risk.idxmin())
-    10
+    >>> result.retrieval_risk.sel(k=31).values.round(2).item()
+    0.11
     """
     resolved = load_config(
         config,

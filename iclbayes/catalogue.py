@@ -101,7 +101,7 @@ def _training_config(name: str) -> str:
         problem |= {"task": preset["task"]} if "task" in preset else {}
     if settings["network"]["architecture"] == "lstm":
         del settings["network"]["heads"], settings["network"]["positions"]
-    return _commented(f"{name}: {summary}", problem | settings, _TRAINING_NOTES)
+    return _commented(f"{name}: {summary}", {"preset": name} | problem | settings, _TRAINING_NOTES)
 
 
 def _ginc_config(name: str) -> str:

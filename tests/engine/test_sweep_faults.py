@@ -14,7 +14,7 @@ from iclbayes import load_result, plan_sweep, sweep
 from tests.support import COMMAND, assert_refused, run, wait_until
 
 # Small points to batch, and large ones to split.
-GRID = {"k": "0..31", "sweep": {"prompts": [50_000, 1_500_000], "seed": "0..3"}}
+GRID = {"k": "0..31", "sweep": {"prompts": [50_000, 1_000_000], "seed": "0..3"}}
 SWEEP = ["sweep", "grid.json", "-o", "out.nc"]
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
 

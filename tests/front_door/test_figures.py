@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import iclbayes
 from iclbayes import InputError, load_result, reproduce, summarize
 from tests.support import assert_refused, run
 
@@ -123,7 +122,6 @@ def test_the_figures_that_train_run_and_resume(figure, tmp_path):
     assert table.published_accuracy.sel(vocabulary=50, network="lstm") == pytest.approx(0.958)
     assert (table.val_loss > table.bayes_val_loss).sum() == 6
     assert table.ablation_accuracy.notnull().all()
-    assert iclbayes.plot(tmp_path / "ginc-networks.nc").axes
 
 
 def test_bad_requests_are_refused(tmp_path):

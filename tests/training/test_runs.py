@@ -65,8 +65,9 @@ def test_stops_by_max_steps_end_with_the_same_weights(tmp_path, config):
 
 @pytest.mark.parametrize("devices", [1, 2])
 def test_sigterm_and_sigkill_end_with_the_same_weights(tmp_path, devices):
+    total = 300 if devices == 1 else 100  # Enough time for the signals; ranks step more slowly.
     config = tiny.config(
-        training={"steps": 240, "validate_every": 25}, device={"count": devices, "accumulate": 2}
+        training={"steps": total, "validate_every": 10}, device={"count": devices, "accumulate": 2}
     )
     (tmp_path / "c.json").write_text(json.dumps(config))
     broken, steps = tmp_path / "broken", [0]
@@ -81,14 +82,14 @@ def test_sigterm_and_sigkill_end_with_the_same_weights(tmp_path, devices):
 
     for number, status in ((signal.SIGTERM, 130), (signal.SIGKILL, -9)):
         with subprocess.Popen([*COMMAND, "train", tmp_path / "c.json", "-o", broken]) as process:
-            wait_until(lambda: last_row() > steps[-1] + 25)
+            wait_until(lambda: last_row() > steps[-1] + 10)
             if number == signal.SIGTERM:
                 with pytest.raises(InputError, match="another process"):
                     train(config, broken)
             process.send_signal(number)
             assert process.wait(60) == status
         steps.append(load_run(broken).step)
-    assert steps[0] < steps[1] < steps[2] < 240
+    assert steps[0] < steps[1] < steps[2] < total
     assert train(config, broken).equals(train(config, tmp_path / "whole"))
     tiny.assert_same_weights(tmp_path / "whole", broken)
 
