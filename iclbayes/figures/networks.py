@@ -39,7 +39,7 @@ _PUBLISHED = {
 }
 _ABLATIONS = {
     "none": "no ablation",
-    "one-concept": "trained on one concept",
+    "one-concept": "trained on one concept, asked of five",
     "random-tokens": "trained on random tokens",
     "unseen": "asked about unseen concepts",
 }
@@ -215,7 +215,7 @@ def draw_ginc_networks(result: xr.Dataset) -> Figure:
         entry.set(height=0.125 if line == 0 else 0.07, linewidth=0.3, fontsize=8)
     for axes, (name, title) in zip(grid[1], _ABLATIONS.items(), strict=True):
         draw_accuracies(axes, result.sel(ablation=name), "ablation_accuracy")
-        axes.set_title(title)
+        axes.set_title(title, size=9)
     grid[1, 0].set_ylabel("accuracy at length 10")
     legend(figure, grid[1, 0])
     figure.suptitle(f"GINC with 64 examples of length 10, and the ablations: {_size(result)}")
