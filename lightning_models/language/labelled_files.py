@@ -1,32 +1,44 @@
-"""Reading a user's labelled texts from CSV or JSON Lines. The texts are kept as they were typed."""
+"""Reading a user's labelled texts from a table or JSON. The texts are kept as they were typed."""
 
-import csv
 import json
 import re
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, TextIO
 
 from engine.core.errors import InputError, quoted, unknown, warn
 from engine.core.io.paths import PathLike, user_path
+from engine.core.io.tables import Row, is_counting, split_table
 from engine.core.io.text import NOT_TEXT, open_text
 
 MAX_ROWS = 1_000_000
 MAX_LABELS = 1000
 _MISSING = "na", "n/a", "#n/a", "<na>", "nan", "null"
+_OPTIONS = "text_column", "label_column"
+_NO_HEADER = "--no-header (header=False)"
+Column = str | int  # A name, or a number from 1.
 _Rows = Iterator[tuple[str, list[Any]]]  # Each row's place for messages, and its text and label.
 
 
 def read_labelled(
-    path: PathLike, columns: tuple[str, str], names: Mapping[str, str]
+    path: PathLike,
+    columns: tuple[Column, Column],
+    names: Mapping[str, str],
+    *,
+    header: bool | None = None,
+    quoting: bool = True,
 ) -> tuple[list[str], list[str]]:
     """The texts and the labels in these columns, with labels renamed by `names`."""
-    if columns[0] == columns[1]:
-        raise InputError("label_column: is the same as text_column")
     is_json = user_path(path).suffix.lower() in (".jsonl", ".ndjson", ".json")
+    if is_json and (header is not None or not quoting):
+        raise InputError(f"{path}: is JSON, to which header and quoting do not apply")
     texts, labels = [], []
     with open_text(path) as stream:
-        for place, row in (_json_rows if is_json else _csv_rows)(path, stream, columns):
+        for place, row in (
+            _json_rows(path, stream, columns)
+            if is_json
+            else _table_rows(path, stream, columns, header, quoting)
+        ):
             text, label = (_as_text(place, *each) for each in zip(columns, row, strict=True))
             texts.append(text)
             labels.append(label)
@@ -57,7 +69,8 @@ def _check_labels(path: PathLike, labels: list[str]) -> None:
             warn(f"{path}: {quoted(label)} is read as a label, and not as a missing value")
 
 
-def _as_text(place: str, column: str, value: Any) -> str:
+def _as_text(place: str, column: Column, value: Any) -> str:
+    column = f"column {column}" if str(column).isdecimal() else column
     if isinstance(value, list | dict):
         raise InputError(f"{place}: expected {column} to be text or a number, got {quoted(value)}")
     text = "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value)
@@ -72,64 +85,101 @@ def _as_text(place: str, column: str, value: Any) -> str:
     return text
 
 
-def _json_rows(path: PathLike, stream: TextIO, columns: tuple[str, str]) -> _Rows:
-    expected = "expected one object on each line, as JSON Lines has"
+def _json_rows(path: PathLike, stream: TextIO, columns: Sequence[Column]) -> _Rows:
+    expected = "expected one object on each line, or one array of objects"
     for number, line in enumerate(stream, 1):
-        place = f"{path}, line {number}"
         if not line.strip():
             continue
+        is_array = line.lstrip().startswith("[")
         try:
-            record = json.loads(line, strict=False)
+            found = json.loads(line + stream.read() if is_array else line, strict=False)
         except (ValueError, RecursionError) as error:
-            raise InputError(f"{place}: broken JSON ({error}); {expected}") from None
-        if not isinstance(record, dict):
-            raise InputError(f"{place}: {expected}")
-        values = list(record.values())
-        yield place, [values[at] for at in _places(place, list(record), columns)]
+            raise InputError(f"{path}, line {number}: broken JSON ({error}); {expected}") from None
+        for index, record in enumerate(found if is_array else [found], 1):
+            place = f"{path}, item {index}" if is_array else f"{path}, line {number}"
+            if not isinstance(record, dict):
+                raise InputError(f"{place}: {expected}")
+            keys = list(record)
+            # Later objects may order their keys otherwise, so numbers count those of the first.
+            names = [keys[at] for at in _places(place, keys, columns)]
+            columns = names
+            yield place, [record[name] for name in names]
 
 
-def _csv_rows(path: PathLike, stream: TextIO, columns: tuple[str, str]) -> _Rows:
-    # Excel's line `sep=;` is skipped along with blank ones.
-    lines = ((line, n) for n, line in enumerate(stream) if not re.fullmatch(r"(sep=.)?\s*", line))
-    first, skipped = next(lines, ("", 0))
-    if "\x00" in first:
-        raise InputError(f"{path}: {NOT_TEXT}")
-    # The header shows the separator. The texts cannot, since they are full of commas.
-    separator = max(",;\t|", key=first.count)
-    reader = csv.reader(
-        chain([first], stream), delimiter=separator, strict=True, skipinitialspace=True
+def _table_rows(
+    path: PathLike, stream: TextIO, columns: Sequence[Column], header: bool | None, quoting: bool
+) -> _Rows:
+    named = {_key(column) for column in columns if not _key(column).isdecimal()}
+    if named and header is False:
+        raise InputError(f"{path}: with {_NO_HEADER}, give text_column and label_column as numbers")
+    table = split_table(
+        path,
+        stream,
+        lambda cells: len(named & {*map(_key, cells)}),
+        has_texts=True,
+        quoting=quoting,
     )
-    try:
-        header = next(reader, [])
-        places = _places(f"{path}, line {skipped + 1}", header, columns)
-        for row in reader:
-            place = f"{path}, line {skipped + reader.line_num}"
-            if not any(map(str.strip, row)):
-                continue
-            if separator == "\t" and any("\t" in field and "\n" in field for field in row):
-                warn(f"{place}: a quoted text spans tabs and lines. Has a stray quote joined rows?")
-            if row == header:
-                raise InputError(f"{place}: repeats the header; remove that line")
-            if len(row) <= max(places) or any(map(str.strip, row[len(header) :])):
-                raise InputError(
-                    f"{place}: has {len(row)} fields, and the header {len(header)}. Put a text "
-                    f"that holds {separator!r} in double quotes"
-                )
-            yield place, [row[at] for at in places]
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, line {skipped + reader.line_num}: {error}. Close each quoted text, and "
-            "double any quotes inside it"
-        ) from None
-
-
-def _places(place: str, header: list[str], columns: tuple[str, str]) -> list[int]:
-    names = [name.strip().lower() for name in header]
-    for column, option in zip(columns, ("text_column", "label_column"), strict=True):
-        if (count := names.count(column.strip().lower())) > 1:
-            raise InputError(f"{place}: has two columns named {quoted(column)}")
-        if not count:
+    first, rows = table.header or next(table.rows, Row(1, [])), table.rows
+    place = f"{path}, line {first.line}"
+    if "\x00" in "".join(first.cells):
+        raise InputError(f"{path}: {NOT_TEXT}")
+    if header is None and (named or all(column in first.cells for column in columns)):
+        header = True
+    hint = f". If the file has no header, give both as numbers from 1, and pass {_NO_HEADER}"
+    places = _places(place, first.cells if header else [""] * len(first.cells), columns, hint)
+    if header is None:
+        below = list(islice(rows, MAX_ROWS))
+        rows = chain(below, rows)
+        label = first.cells[places[1]]
+        if is_counting(first.cells) or not any(
+            label in row.cells[places[1] :][:1] for row in below
+        ):
             raise InputError(
-                f"{place}: {unknown('column', column, header)}. {option} names another"
+                f"{place}: may be a header or an example. For an example pass {_NO_HEADER}; for a "
+                "header give the columns' names, or header=True"
             )
-    return [names.index(column.strip().lower()) for column in columns]
+        warn(f"{place}: read as an example, since its label recurs; {_NO_HEADER} confirms that")
+    for title in table.titles:
+        if (
+            title.cells[0][:2] != "# "
+            and sum(bool(title.cells[at:] and title.cells[at]) for at in places) == 2
+        ):
+            problem = "may be a title, or an example above the header; start a title with '# '"
+            raise InputError(f"{path}, line {title.line}: {problem}")
+    for line, cells, _ in rows if header else chain([first], rows):
+        place = f"{path}, line {line}"
+        if header and cells == first.cells:
+            raise InputError(f"{place}: repeats the header; remove that line")
+        if any(cells[len(first.cells) :]):
+            raise InputError(
+                f"{place}: has {len(cells)} fields, and line {first.line} has {len(first.cells)}. "
+                f"Put a text that holds {table.delimiter!r} in double quotes"
+            )
+        yield place, [cells[at] if at < len(cells) else "" for at in places]
+
+
+def _key(column: Column) -> str:
+    return str(column).strip().lower()
+
+
+def _places(place: str, header: list[str], columns: Sequence[Column], hint: str = "") -> list[int]:
+    """Where the columns are. Text of digits is a name if a column has it, and else a number."""
+    names, places = [*map(_key, header)], []
+    for column, option in zip(columns, _OPTIONS, strict=True):
+        key = _key(column)
+        if isinstance(column, str) and key in names:
+            if names.count(key) > 1:
+                raise InputError(f"{place}: has two columns named {quoted(column)}")
+            places.append(names.index(key))
+        elif not key.isdecimal():
+            problem = unknown("column", column, header)
+            raise InputError(f"{place}: {problem[:300]}. {option} names another{hint}")
+        elif 1 <= float(key) <= len(names):
+            places.append(int(key) - 1)
+        else:
+            raise InputError(
+                f"{place}: {option} is {key}; the columns count from 1 to {len(names)}"
+            )
+    if places[0] == places[1]:
+        raise InputError("label_column: is the same as text_column")
+    return places

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import iclbayes
-from iclbayes import InputError, InputWarning
+from iclbayes import InputError
 from tests.support import run
 
 PRIOR = {"prior": {"mu": [[0, 1], [1, 0]], "w": [[1, 2], [-1, 0.5]]}}
@@ -42,6 +42,11 @@ def predict(tmp_path):
         '"x1" "x2" "y"\n"1" 0.5 -1.25 2\n"2" 0.1 3 -0.75\n"3" 1.5 2 NA\n',
         CLEAN.replace("2,\n", "2,<NA>"),
         "x1,note,x2,y\n0.5,run #1,-1.25,2\n0.1,#2,3,-0.75\n1.5,#3,2,",
+        "id,x1,x2,y\n#1,0.5,-1.25,2\n#2,0.1,3,-0.75\n#3,1.5,2,",
+        CLEAN.replace("y\n", "y\n#9,9,9\n"),
+        "```csv\n" + CLEAN + "```\n",
+        "# x1,x2,y\n0.5 -1.25 2\n0.1 3 -0.75\n1.5 2 nan\n",
+        "| x1 | x2 | y |\n|---|--:|---|\n| 0.5 | -1.25 | 2 |\n| 0.1 | 3 | -0.75 |\n| 1.5 | 2 | |",
         'id,x1,x2,y\n"#1",0.5,-1.25,2\n"#2",0.1,3,-0.75\n"#3",1.5,2,',
     ],
 )
@@ -102,10 +107,6 @@ def test_a_query_alone(predict):
     )
 
 
-def test_a_full_row_that_starts_with_a_hash_gets_a_warning_with_both_readings(predict):
-    with pytest.warns(InputWarning, match="read as data.*not as a comment"):
-        found = predict("id,x1,x2,y\n#1,0.5,-1.25,2\n#2,0.1,3,-0.75\nquery,1.5,2,")
-    np.testing.assert_allclose(found.prediction, EXPECTED.prediction)
-    with pytest.warns(InputWarning, match="row 2: skipped as a comment.*could be data"):
-        found = predict(CLEAN.replace("y\n", "y\n#9,9,9\n"))
-    np.testing.assert_allclose(found.prediction, EXPECTED.prediction)
+def test_a_row_that_may_be_a_comment_is_refused(predict):
+    with pytest.raises(InputError, match="row 2: may be a comment.*in quotes"):
+        predict("id,x1,x2,y\n#1,0.5,-1.25,2\n#2,0.1,3,-0.75\nquery,1.5,2,")
