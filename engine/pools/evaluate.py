@@ -11,8 +11,9 @@ from engine.core.comparison import warn_of_a_leak
 from engine.core.config.schema import check_arguments, checked
 from engine.core.config.value_types import Count, Seed
 from engine.core.errors import InputError
+from engine.core.flags import inherited, never_seen, unreliable_mean
 from engine.core.io.results import labelled
-from engine.core.moments import Moments, combine, dominated_by_few
+from engine.core.moments import Moments, combine
 from engine.core.predictors import call_predictor, named_predictors
 from engine.core.progress import progress_bar
 from engine.core.resources import check_memory
@@ -36,10 +37,15 @@ _EXCESSES = {
     "excess_reverse_kl": "reverse_kl minus that of Bayes, prompt by prompt",
 }
 _MEANS = _DIVERGENCES | _EXCESSES
+# The quantities that are tallied after those. The doubt is 1 minus the true member's posterior.
+_IMPOSSIBLE, _POSTERIOR, _DOUBT = range(len(_MEANS), len(_MEANS) + 3)
 LONG_NAMES = {
     **_MEANS,
     **{f"mean_{name}": f"{name}, mean over positions" for name in _MEANS},
-    **{f"{name}_unreliable": "a few rare prompts dominate the mean" for name in _DIVERGENCES},
+    **{
+        f"{name}_unreliable": "a few rare prompts dominate the mean, or one of its parts"
+        for name in (*_MEANS, "true_member_posterior")
+    },
     "true_member_posterior": "posterior probability of the prompt's own chain or urn",
     "impossible": "prompts so far to which the predictor gives probability 0",
     "predictor": "predictor",
@@ -68,7 +74,7 @@ def evaluate_pool(
     for name, predictor in named.items():
         _check_context(name, predictor, config.length)
     predictors = {**named, **references}
-    needed = 8 * config.length * (8 * config.pool.symbols + 250 * len(predictors))
+    needed = 8 * config.length * (8 * config.pool.symbols + 280 * len(predictors))
     check_memory(needed, f"prompts of {config.length:,} tokens")
 
     def by_batch(pool: str) -> Iterator[Moments]:
@@ -126,7 +132,7 @@ def _check_context(name: str, predictor: Any, length: int) -> None:
 def _scores(predictors: Mapping[str, Any], sequences: Sequences) -> Moments:
     """Moments with axes (predictor, quantity, position), and one more position for the mean.
 
-    The quantities are those of `_MEANS`, then whether a prompt is impossible, and the posterior.
+    The quantities are those of `_MEANS`, and then `_IMPOSSIBLE`, `_POSTERIOR` and `_DOUBT`.
     """
     tokens, member, truth = sequences
     if member[0] >= 0:
@@ -144,7 +150,8 @@ def _scores(predictors: Mapping[str, Any], sequences: Sequences) -> Moments:
             kl, reverse = batches.kl_divergence(truth, own), batches.kl_divergence(own, truth)
             gap = batches.kl_divergence(bayes, own)
             excesses = [kl - of_bayes[0], reverse - of_bayes[1]]
-        values = np.stack([kl, reverse, gap, *excesses, _ruled_out(own, tokens), posterior], 1)
+        others = _ruled_out(own, tokens), posterior, np.maximum(1 - posterior, 0)
+        values = np.stack([kl, reverse, gap, *excesses, *others], 1)
         parts.append(Moments.of(np.concatenate([values, values.mean(axis=2, keepdims=True)], 2)))
     sizes, *arrays = zip(*parts, strict=True)
     return Moments(sizes[0], *map(np.stack, arrays))
@@ -155,6 +162,21 @@ def _ruled_out(predicted: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     ruled_out = np.einsum("pts->pt", predicted) == 0
     ruled_out[:, 1:] |= np.take_along_axis(predicted[:, :-1], tokens[:, 1:, None], 2)[..., 0] == 0
     return np.logical_or.accumulate(ruled_out, axis=1)
+
+
+def _flags(moments: Moments, bayes: int) -> np.ndarray:
+    """By (quantity, predictor, pool, position). `bayes` is the index of that predictor."""
+    flags = unreliable_mean(moments)
+    kls, gap, excesses = flags[:2], flags[2], flags[len(_DIVERGENCES) : len(_MEANS)]
+    # If Bayes was in doubt earlier, a sample in which it never is lacks the misleading prompts.
+    is_certain = never_seen(moments.mean[_DOUBT, bayes, 0])
+    lacks_doubt = is_certain & ~is_certain.all()
+    kls[:, bayes, 0] |= lacks_doubt
+    flags[_POSTERIOR] |= flags[_DOUBT] | lacks_doubt
+    is_bayes = (np.arange(len(gap)) == bayes)[:, None, None]
+    excesses[:] = inherited(kls, kls[:, [bayes]], is_bayes)
+    gap |= excesses[0]
+    return flags
 
 
 def _dataset(names: list[str], by_pool: list[Moments]) -> xr.Dataset:
@@ -177,12 +199,14 @@ def _dataset(names: list[str], by_pool: list[Moments]) -> xr.Dataset:
         for end, values in (("", mean[index]), ("_stderr", stderr[index])):
             result[name + end] = dims, values[..., :-1]
             result[f"mean_{name}{end}"] = dims[:2], values[..., -1]
-    with np.errstate(invalid="ignore"):
-        flags = dominated_by_few(moments)
-    for index, name in enumerate(_DIVERGENCES):
+    flags = _flags(moments, names.index("bayes"))
+    for index, name in enumerate(_MEANS):
         result[f"{name}_unreliable"] = dims, flags[index, ..., :-1]
-    result["impossible"] = dims, np.rint(mean[-2, ..., :-1] * moments.size).astype(np.int64)
-    result["true_member_posterior"] = "position", mean[-1, 0, 0, :-1]
-    result["true_member_posterior_stderr"] = "position", stderr[-1, 0, 0, :-1]
+    result["impossible"] = (
+        dims,
+        np.rint(mean[_IMPOSSIBLE, ..., :-1] * moments.size).astype(np.int64),
+    )
+    for end, values in (("", mean), ("_stderr", stderr), ("_unreliable", flags)):
+        result[f"true_member_posterior{end}"] = "position", values[_POSTERIOR, 0, 0, :-1]
     result["prompts"] = moments.size
     return result

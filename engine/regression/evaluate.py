@@ -11,13 +11,15 @@ import xarray as xr
 from engine.core.causality import first_leak
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.errors import InputError, warn
+from engine.core.flags import infinite_variance, inherited, unreliable_mean
 from engine.core.io.results import labelled
-from engine.core.moments import Moments, combine, dominated_by_few
+from engine.core.moments import Moments, combine
 from engine.core.predictors import call_predictor, named_predictors
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_limit
 from engine.regression import own_prompts
 from engine.regression.config import PriorLike, RiskConfig, config_layer, flag_layer, resolve
+from engine.regression.design import design_of, design_of_task
 from engine.regression.fitted_baselines import FitEachPrefix
 from engine.regression.merging import RISK_RULES
 from engine.regression.model import Prior, same_prior
@@ -46,8 +48,10 @@ EVALUATION_NAMES = {
     "predictor": "predictor",
     "other": "the other predictor",
     "pairwise_gap": "mean squared difference between the two predictors' predictions",
-    "pairwise_gap_unreliable": "a few rare prompts dominate the mean, so its error is too small",
-    "bayes_gap_unreliable": "a few rare prompts dominate the mean, so its error is too small",
+    **{
+        f"{name}_unreliable": "rare prompts dominate this mean, or the risk of either predictor"
+        for name in ("bayes_gap", "pairwise_gap", "learning_excess", "retrieval_excess")
+    },
 }
 
 
@@ -96,18 +100,21 @@ def evaluate_layers(
         progress_bar("prompts", config.prompts, progress) as advance,
     ):
         first: list[Prompts] = []
+        declared = np.zeros((len(named), len(config.k)), bool)
 
         def by_batch() -> Iterator[Moments]:
             batches = _batches(config, data)
             for batch in own_prompts.watched_for_repeats(batches) if callable(data) else batches:
-                first[:] = first or [batch]
+                if not first:
+                    first.append(batch)
+                    declared[:] = _declared(named, config, batch if callable(data) else data)
                 yield _losses(named, batch, config.k)
                 advance(len(batch.x))
 
         moments = combine(by_batch())
         # This comes last, so that the extra calls do not change a random predictor's draws.
         _warn_of_leaks(named, first[0], config.k)
-    return _dataset(list(named), moments, config, data)
+    return _dataset(list(named), moments, _flags(moments, declared, config, data), config, data)
 
 
 def resolve_evaluation(layer: ConfigLayer, flags: ConfigLayer, data: Any) -> tuple[RiskConfig, Any]:
@@ -156,20 +163,39 @@ def _sized_by(
     return replace(config, k=k, prompts=count, precision=None)
 
 
-def _dataset(names: list[str], moments: Moments, config: RiskConfig, data: Any) -> xr.Dataset:
-    flags = dominated_by_few(moments)
-    flags[:, :2] = looks_unreliable(config, moments)[:, :2]
+def _declared(
+    predictors: Mapping[str, Predictor], config: RiskConfig, own: Prompts | None
+) -> np.ndarray:
+    """By (predictor, k): where a predictor says that its loss has infinite variance."""
+    design = design_of_task(config) if own is None else design_of(own)
+    return np.array([infinite_variance(*each, config.k, design) for each in predictors.items()])
+
+
+def _flags(moments: Moments, declared: np.ndarray, config: RiskConfig, data: Any) -> np.ndarray:
+    """With the axes of `_losses`."""
+    flags = unreliable_mean(moments)
+    risks, gaps = flags[:, :2], flags[:, len(_MEANS) :]
+    risks |= looks_unreliable(config, moments)[:, :2] | declared[:, None]
     if data is None:
         stderr = moments.stderr[-1, :2].T
-        flags[-1, :2] |= prompts_for_coincidences(config, config.k, config.prompts, stderr).T > 0
+        risks[-1] |= prompts_for_coincidences(config, config.k, config.prompts, stderr).T > 0
+    risks &= ~np.isnan(moments.mean[:, :2])
+    is_same = np.eye(len(flags), dtype=bool)[..., None]
+    gaps |= inherited(risks[:, None, 0], risks[None, :, 0], is_same)
+    excesses = inherited(risks, risks[-1], is_same[:, -1:])
+    return np.hstack([risks, gaps[:, -1:], excesses, gaps])
+
+
+def _dataset(
+    names: list[str], moments: Moments, flags: np.ndarray, config: RiskConfig, data: Any
+) -> xr.Dataset:
     places: dict[str, int | slice] = {name: index for index, name in enumerate(_MEANS)}
     result = xr.Dataset(coords={"predictor": names, "other": names, "k": config.k})
     for name, place in (places | {"pairwise_gap": slice(len(_MEANS), None)}).items():
         dims = ("predictor", "k") if name in _MEANS else ("predictor", "other", "k")
         result[name] = dims, moments.mean[:, place]
         result[f"{name}_stderr"] = dims, moments.stderr[:, place]
-        if not name.endswith("_excess"):
-            result[f"{name}_unreliable"] = dims, flags[:, place]
+        result[f"{name}_unreliable"] = dims, flags[:, place]
         if result[name].isnull().all():
             result[name].attrs["reason"] = "these prompts come with no retrieval target"
     result["prompts"] = "k", np.full(len(config.k), moments.size)

@@ -11,6 +11,7 @@ from pydantic import Field
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count, Number
 from engine.core.errors import warn
+from engine.regression.design import Design, near_interpolation
 from engine.regression.predictors import Predictor
 from engine.regression.prompt_arrays import check_prompt_arrays
 
@@ -22,10 +23,21 @@ _PAPERS_ALPHA = 0.01  # Below it, that tolerance would stop far from the minimum
 
 
 class FitEachPrefix:
-    """A linear predictor from `fit`, which maps x (prompts, k, d) and y (prompts, k) to w."""
+    """A linear predictor from `fit`, which maps x (prompts, k, d) and y (prompts, k) to w.
 
-    def __init__(self, fit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+    `penalty` gives the ridge penalty that damps nearly singular inputs about as much as `fit` does.
+    """
+
+    def __init__(
+        self,
+        fit: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        penalty: Callable[[Design], float],
+    ) -> None:
         self._fit = fit
+        self._penalty = penalty
+
+    def infinite_variance_at(self, design: Design) -> list[int]:
+        return near_interpolation(design, self._penalty(design)) if design.noise_share else []
 
     def __call__(self, x: Any, y: Any) -> np.ndarray:
         given = check_prompt_arrays(x, y)
@@ -53,7 +65,12 @@ def lasso(alpha: Positive = 0.01) -> Predictor:
     callable
         Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
     """
-    return FitEachPrefix(partial(_fit_lasso, alpha))
+    return FitEachPrefix(partial(_fit_lasso, alpha), partial(_lasso_penalty, alpha))
+
+
+def _lasso_penalty(alpha: float, design: Design) -> float:
+    """The lasso ignores a direction whose singular value, times the noise, is below k alpha."""
+    return (max(design.ranks) * alpha) ** 2 / (design.noise_share * design.label_power)
 
 
 def _fit_lasso(alpha: float, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -101,7 +118,14 @@ def gradient_descent(learning_rate: Positive = 0.01, steps: Count = 100) -> Pred
     callable
         Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
     """
-    return FitEachPrefix(partial(_descend, learning_rate, steps))
+    return FitEachPrefix(
+        partial(_descend, learning_rate, steps), partial(_descent_penalty, learning_rate * steps)
+    )
+
+
+def _descent_penalty(time: float, design: Design) -> float:
+    """Descent has not yet moved along eigenvalues of X'X below k / (rate * steps)."""
+    return max(design.ranks) / time
 
 
 @np.errstate(all="ignore")  # A descent that diverges gives infinities, which `evaluate` reports.

@@ -1,7 +1,8 @@
 """The Bayes-optimal predictor and the standard baselines.
 
 A predictor maps inputs x (prompts, K, d) and labels y (prompts, K) to predictions (prompts, K).
-The prediction at k is for `x[:, k]`, from the k examples before it.
+The prediction at k is for `x[:, k]`, from the k examples before it. A predictor may declare
+`infinite_variance_at`, which `engine.core.flags.infinite_variance` reads.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from engine.core.errors import InputError
 from engine.core.resources import check_memory, thread_count
 from engine.regression.bayes import BayesPredictor
 from engine.regression.config import PriorLike, load_prior
+from engine.regression.design import Design, near_interpolation
 from engine.regression.model import Prior
 from engine.regression.prompt_arrays import check_prompt_arrays
 from engine.regression.settings import MAX_SCALE, Ratio
@@ -48,8 +50,24 @@ def _under_prior(prior: PriorLike, make: Callable[[Prior], Predictor]) -> Predic
     def predictor(x: Any, y: Any) -> Any:
         return made(_evaluated_prior.get() or fallback)(x, y)
 
-    predictor.needs_a_prior = True  # type: ignore[attr-defined]
+    def infinite_variance_at(design: Design) -> list[int]:
+        declared = getattr(made(_evaluated_prior.get() or fallback), "infinite_variance_at", None)
+        return declared(design) if declared else []
+
+    vars(predictor).update(needs_a_prior=True, infinite_variance_at=infinite_variance_at)
     return predictor
+
+
+def _like_ridge(predictor: Predictor, penalty: float) -> Predictor:
+    """Declare that a predictor amplifies noise as ridge regression with this penalty does."""
+    vars(predictor)["infinite_variance_at"] = partial(near_interpolation, penalty=penalty)
+    return predictor
+
+
+def _bayes(prior: Prior, threads: int | None) -> Predictor:
+    predictor = BayesPredictor(prior, threads)
+    is_full_rank = prior.delta_w > 0 and prior.w_roots.shape[2] == prior.dim
+    return _like_ridge(predictor, 1 / prior.delta_w) if is_full_rank else predictor
 
 
 def bayes_predictor(prior: PriorLike = None, *, threads: int | str | None = None) -> Predictor:
@@ -76,7 +94,7 @@ def bayes_predictor(prior: PriorLike = None, *, threads: int | str | None = None
     array([0.39, 1.91])
     """
     cores = None if threads is None else thread_count(threads)
-    return _under_prior(prior, partial(BayesPredictor, threads=cores))
+    return _under_prior(prior, partial(_bayes, threads=cores))
 
 
 def discrete_mmse(prior: PriorLike = None) -> Predictor:
@@ -141,7 +159,7 @@ def _ridge(sigma_w: float, sigma_y: float) -> Predictor:
         gaussian = Prior(origin, origin, sigma_w=sigma_w, sigma_y=sigma_y)
         return np.asarray(BayesPredictor(gaussian)(x, y))
 
-    return predictor
+    return _like_ridge(predictor, sigma_y**2 / sigma_w**2 if sigma_w**2 else np.inf)
 
 
 def _on_arrays(function: Callable[[np.ndarray, np.ndarray, np.ndarray], None]) -> Predictor:
@@ -159,7 +177,9 @@ def _on_arrays(function: Callable[[np.ndarray, np.ndarray, np.ndarray], None]) -
 def least_squares() -> Predictor:
     """Make a minimum-norm least-squares predictor.
 
-    It adds one example at a time, by Greville's update of the pseudo-inverse.
+    It adds one example at a time, by Greville's update of the pseudo-inverse. With noisy labels,
+    its risk is infinite for k within 1 of d, and the variance of its loss for k within 3.
+    `evaluate` flags those k.
 
     Returns
     -------
@@ -188,7 +208,7 @@ def least_squares() -> Predictor:
             w += gain * (y[:, k, None, None] - row.mT @ w)
             out[:, k + 1] = (x[:, k + 1] * w[..., 0]).sum(axis=1)
 
-    return _on_arrays(fill)
+    return _like_ridge(_on_arrays(fill), 0.0)
 
 
 @check_arguments

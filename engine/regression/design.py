@@ -1,0 +1,73 @@
+"""What the examples of a set of prompts are like, and the k at which they defeat least squares."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.regression.config import RiskConfig
+from engine.regression.samplers import Prompts, draw_prompts
+
+_MAX_PROMPTS = 32
+_ENTRIES = 2**18
+_SPARE_EXAMPLES = 8  # Beyond d, so that a fit leaves residuals.
+_RANK_TOLERANCE = 1e-10  # That of `least_squares`.
+# The loss has a tail of index (|k - d| + 1) / 2, so it has a variance only from 4 steps away.
+_REACH = 3
+_NEGLIGIBLE_PENALTY = 1e-3  # As a share of the inputs' variance.
+_NEGLIGIBLE_NOISE = 1e-10  # As a share of the labels' mean square. The presets use 1e-6 for none.
+# These queries have no part along a direction that the examples nearly miss.
+_HARMLESS_SHIFTS = ("orthogonal", "overlapping")
+
+
+class Design(NamedTuple):
+    ranks: tuple[int, ...]  # The dimensions that a prompt's inputs span, given enough of them.
+    input_variance: float  # Along a typical one of those dimensions.
+    label_power: float  # The labels' mean square.
+    noise_share: float  # The share of that which no linear function of the inputs explains.
+
+
+def design_of_task(config: RiskConfig) -> Design:
+    """It is measured on a few prompts, which serves every covariance, shift and kind of label."""
+    if config.task.shift in _HARMLESS_SHIFTS:
+        return Design((), 0.0, 0.0, 0.0)
+    dim = config.prior.dim
+    return design_of(draw_prompts(config.prior, config.task, _count(dim), dim + _SPARE_EXAMPLES, 0))
+
+
+def design_of(prompts: Prompts) -> Design:
+    """Prompts that are too short to leave residuals count as noisy."""
+    dim = prompts.x.shape[2]
+    x, y = (each[: _count(dim), : dim + _SPARE_EXAMPLES] for each in (prompts.x, prompts.y))
+    length, power = y.shape[1], float(np.square(y).mean())
+    left, values, _ = np.linalg.svd(x, full_matrices=False)
+    is_spanned = values > _RANK_TOLERANCE * values[:, :1]
+    if not is_spanned.any() or not power:
+        return Design((), 0.0, 0.0, 0.0)
+    ranks, variance = is_spanned.sum(axis=1), float(np.median(values[is_spanned]) ** 2 / length)
+    if ranks.max() == length:  # Longer prompts might span more, up to what all of these do.
+        rank = np.linalg.matrix_rank(x.reshape(-1, dim), rtol=_RANK_TOLERANCE)
+        return Design((dim if rank == y.size else int(rank),), variance, power, 1.0)
+    basis = left * is_spanned[:, None]
+    residuals = y - (basis @ (basis.mT @ y[..., None]))[..., 0]
+    noise = np.square(residuals).sum() / (length - ranks).sum()
+    return Design(tuple(np.unique(ranks).tolist()), variance, power, float(noise / power))
+
+
+def _count(dim: int) -> int:
+    return int(np.clip(_ENTRIES // dim**2, 1, _MAX_PROMPTS))
+
+
+def near_interpolation(design: Design, penalty: float = 0.0) -> list[int]:
+    """The k at which nearly singular inputs amplify the labels' noise without bound.
+
+    A ridge `penalty` does bound it. But a negligible one acts only on prompts that are too rare
+    to be sampled, so the standard error fails just as it does for least squares.
+    """
+    if not design.ranks or penalty > _NEGLIGIBLE_PENALTY * design.input_variance:
+        return []
+    if design.noise_share < _RANK_TOLERANCE**2:  # It is only rounding.
+        return []
+    # With fewer examples than dimensions, the unseen part of w gives a loss that may hide it.
+    shows_early = design.noise_share > max(_NEGLIGIBLE_NOISE, 10 * penalty / design.input_variance)
+    steps = range(-_REACH if shows_early else 0, _REACH + 1)
+    return sorted({rank + step for rank in design.ranks for step in steps if rank + step > 0})
