@@ -1,7 +1,7 @@
 """Scrambled Sobol points as normals, with an independent scramble in each lane.
 
-The direction numbers are Joe and Kuo's (2008), from SciPy. The scramble is Matousek's (1998): a
-random triangular matrix on the binary digits, and then a random digital shift.
+The direction numbers are Joe and Kuo's (2008), in `sobol_numbers.txt`. The scramble is
+Matousek's (1998): a random triangular matrix on the binary digits, and then a random digital shift.
 """
 
 import importlib.resources
@@ -37,14 +37,11 @@ _TOP_BIT = np.uint64(2**63)
 @cache
 def direction_numbers() -> np.ndarray:
     """By (dimension, digit), as binary fractions of 64 bits."""
-    # The file itself, since importing scipy.stats would take longer than most of our runs.
-    path = importlib.resources.files("scipy") / "stats" / "_sobol_direction_numbers.npz"
-    with path.open("rb") as file, np.load(file) as table:
-        polynomials, starts = table["poly"][1:MAX_DIMENSIONS], table["vinit"][1:MAX_DIMENSIONS]
+    table = importlib.resources.files("engine.simd").joinpath("sobol_numbers.txt").read_text()
     rows = [[1] * DIGITS]
-    for primitive, start in zip(polynomials.tolist(), starts.tolist(), strict=True):
-        degree = primitive.bit_length() - 1
-        row = start[:degree]
+    for line in (each for each in table.splitlines() if not each.startswith("#")):
+        _, degree, inner_coefficients, *row = map(int, line.split())
+        primitive = 1 << degree | inner_coefficients << 1 | 1
         while len(row) < DIGITS:
             following = row[-degree]
             for back in range(1, degree + 1):

@@ -15,6 +15,15 @@ def test_the_direction_numbers_give_scipys_points():
     np.testing.assert_array_equal(points, expected)
 
 
+def test_the_later_digits_match_scipys_too():
+    # In Gray code's order, point 2^(n + 1) - 1 is direction number n.
+    points, directions = stats.qmc.Sobol(sobol.MAX_DIMENSIONS, scramble=False), []
+    for digit in range(20):
+        points.fast_forward(2 ** (digit + 1) - 1 - points.num_generated)
+        directions.append(points.random(1)[0])
+    np.testing.assert_array_equal(sobol.direction_numbers()[:, :20].T / 2.0**64, directions)
+
+
 def test_the_quantile_is_accurate_into_both_tails():
     rng = np.random.default_rng(0)
     low = rng.integers(2**51, size=256 * LANES, dtype=np.uint64) >> rng.integers(
