@@ -1,19 +1,20 @@
 """This machine's cores and memory, and the one way that work is spread over threads."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 import numpy as np
 import psutil
 from pydantic import Field
 
+from engine.core import cgroups
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Integer
 from engine.core.errors import InputError
@@ -21,22 +22,39 @@ from engine.core.errors import InputError
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
-Threads = Annotated[Integer, Field(ge=1, le=1024)]
+_MAX_THREADS = 1024
+Threads = Annotated[Integer, Field(ge=1, le=_MAX_THREADS)]
 
 # The variable that tells a sweep's worker its number among those of its host.
 WORKER_NUMBER = "ICLBAYES_WORKER"
 
 _NEGLIGIBLE_BYTES = 5e7
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_cpu_quota = cache(cgroups.cpu_quota)
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
 def thread_count(threads: int | str | None) -> int:
-    """The given count, or else that of `thread_limit`, or else every core that we may use."""
+    """The given count, or else that of `thread_limit` or OMP_NUM_THREADS, or every usable core."""
     if threads is not None:
         return int(checked("threads", Threads, threads))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return _thread_limit.get() or cores or 1
+    return _thread_limit.get() or threads_in_environment() or usable_cores()
+
+
+def threads_in_environment() -> int | None:
+    """The count in OMP_NUM_THREADS. Like OpenMP, we ignore a value that is not a count."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    count = int(outermost) if outermost.isdecimal() else 0
+    return min(count, _MAX_THREADS) or None
+
+
+def allowed_cores() -> int:
+    """The cores that this process may be scheduled on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def usable_cores() -> int:
+    """The allowed cores, or fewer if a CPU quota would not keep them all busy."""
+    return math.ceil(min(allowed_cores(), _cpu_quota()))
 
 
 @contextmanager
@@ -51,11 +69,7 @@ def thread_limit(threads: int | str | None) -> Iterator[int]:
 
 @cache
 def _installed_memory() -> int:
-    limits = [int(psutil.virtual_memory().total)]
-    for path in _CGROUP_LIMITS:  # Containers and batch jobs get less than the machine has.
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
+    return int(min(psutil.virtual_memory().total, cgroups.memory_limit()))
 
 
 def _usable_memory() -> int:
