@@ -9,10 +9,12 @@ from pytorch_lightning.plugins import CheckpointIO
 
 from engine.core.errors import InputError
 from engine.core.io.files import atomic_write
+from engine.core.signals import deferred_signals
 
 _IS_A_DIRECTORY = 0x10  # A zip entry's flag. torch reads such an entry as uninitialised memory.
 
 
+@deferred_signals()  # torch's writer and reader turn an interruption into another error.
 def save_tensors(contents: dict[str, Any], path: Path) -> None:
     had_checksums = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)
@@ -25,6 +27,7 @@ def save_tensors(contents: dict[str, Any], path: Path) -> None:
             torch.serialization.set_crc32_options(had_checksums)
 
 
+@deferred_signals()
 def load_tensors(path: Path) -> dict[str, Any]:
     """Read a checkpoint without running any code from it."""
     try:

@@ -1,11 +1,9 @@
 """One process's part of a run: the module, the data and the Trainer that a config describes."""
 
 import logging
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +17,7 @@ from engine.core.batches import takes_vectors
 from engine.core.errors import InputError
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_count, thread_limit
+from engine.core.signals import signal_handlers
 from lightning_models.callbacks import ExactResume, RunRecorder, StoppedError
 from lightning_models.checkpoints import SafeCheckpoints
 from lightning_models.config import TrainConfig
@@ -28,8 +27,6 @@ from lightning_models.launchers import Launcher
 from lightning_models.modules import GincModule, RegressionModule
 from lightning_models.runs import RunDirectory, build_network
 from lightning_models.warm_start import starting_run
-
-STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def build_data(config: TrainConfig) -> ProblemData:
@@ -76,24 +73,6 @@ def trainer_options(config: TrainConfig, launcher: Launcher | None = None) -> di
         "enable_progress_bar": False,
         "num_sanity_val_steps": 0,
     }
-
-
-@contextmanager
-def signal_handlers(handler: Callable[[int, Any], Any]) -> Iterator[Callable[..., None]]:
-    """Handle SIGINT and SIGTERM, and yield a function that reinstalls the handlers."""
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.getsignal(number) for number in numbers}
-
-    def install(*_: Any) -> None:
-        for number in numbers:
-            signal.signal(number, handler)
-
-    install()
-    try:
-        yield install
-    finally:
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
 
 
 @contextmanager

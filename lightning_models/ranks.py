@@ -18,9 +18,10 @@ import cloudpickle
 import torch
 
 from engine.core.errors import DivergedError, InputError, RunError
+from engine.core.signals import signal_handlers
 from lightning_models.config import TrainConfig
 from lightning_models.devices import choose_accelerator
-from lightning_models.fit import build_data, fit, signal_handlers
+from lightning_models.fit import build_data, fit
 from lightning_models.runs import RunDirectory
 
 _CONFIG_FILE = "config.pickle"  # In a private temporary folder, and never in the run directory.

@@ -18,6 +18,7 @@ from engine.core.errors import InputError, quoted
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, user_path
 from engine.core.io.results import check_format
+from engine.core.signals import deferred_signals
 from engine.version import __version__
 from lightning_models.checkpoints import load_tensors
 from lightning_models.config import (
@@ -112,6 +113,7 @@ class RunDirectory:
             what = "data= callable, or none" if key == "own_data" else key
             raise InputError(f"{self.folder}: holds a run with another {what}; {remedy}")
 
+    @deferred_signals()
     def set_aside(self) -> Path:
         """Move the record and the snapshots into a run directory of their own, inside this one."""
         names = (self.folder / f"unfinished-{number}" for number in itertools.count(1))

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
@@ -82,9 +83,23 @@ def _show_warnings_as_notes() -> None:
     warnings.showwarning = show
 
 
+def _repeat_lost_interruptions() -> None:
+    """Python drops an exception that is raised in a finaliser, as when Numba is compiling."""
+    report_others = sys.unraisablehook
+
+    def report(lost: Any) -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
+        else:
+            report_others(lost)
+
+    sys.unraisablehook = report
+
+
 def main() -> None:
     """Run the command: status 2 for bad input, 1 for failed work, 130 for an interruption."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _repeat_lost_interruptions()
     LOG.addHandler(logging.StreamHandler())
     LOG.setLevel(logging.INFO)
     LOG.propagate = False

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from engine.core.errors import BusyError, InputError, RunError
 from engine.core.io.paths import PathLike, make_folder, real_path, user_path
+from engine.core.signals import deferred_signals
 
 _DRAFT_NAME = re.compile(r"(\..+)?\.[0-9a-f]{8}\.partial")
 _LOCK_NAME = re.compile(r"\.?lock(\.holder)?")
@@ -68,8 +69,9 @@ def atomic_directory(folder: PathLike, last: str, refusal: str) -> Iterator[Path
                 if (target / name).exists() and not filecmp.cmp(draft / name, target / name, False):
                     problem = "differs from what would be written; move it, or choose a new folder"
                     raise InputError(f"{target / name}: {problem}")
-            for name in (*others, final):
-                os.replace(draft / name, target / name)
+            with deferred_signals():  # An interruption would leave half of the files.
+                for name in (*others, final):
+                    os.replace(draft / name, target / name)
         except OSError as error:
             raise RunError(f"{folder}: writing failed: {error.strerror or error}") from error
 

@@ -8,16 +8,26 @@ ignore that trailer, and a program that rewrites the file drops it.
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import xarray as xr
 
 from engine.core.errors import InputError
 from engine.core.io.paths import PathLike, real_path, user_path
+from engine.core.signals import deferred_signals
 
 _TRAILER_MARK = b"iclbayes-sha256:"
 _TRAILER_BYTES = len(_TRAILER_MARK) + hashlib.sha256().digest_size
 _LIBRARY_LOCK = threading.Lock()  # The netCDF library crashes if two threads enter it.
+
+
+@contextmanager
+def _using_the_library() -> Iterator[None]:
+    """If xarray is interrupted while it holds its own lock, closing the file waits forever."""
+    with deferred_signals(), _LIBRARY_LOCK:
+        yield
 
 
 def check_netcdf_folder(folder: PathLike) -> None:
@@ -40,7 +50,7 @@ def write_netcdf(dataset: xr.Dataset, path: Path) -> None:
         if variable.ndim and variable.size and variable.dtype.kind in "fiub"
     }
     try:
-        with _LIBRARY_LOCK:
+        with _using_the_library():
             dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
     except RuntimeError as error:  # How HDF5 reports a full disk.
         raise OSError(f"{error}; is the disk full?") from error
@@ -69,7 +79,7 @@ def read_netcdf(path: PathLike) -> xr.Dataset:
         raise InputError(f"{path}: is damaged; its contents do not match their checksum")
     try:
         # From memory, the library neither locks the file nor interprets its name.
-        with _LIBRARY_LOCK:
+        with _using_the_library():
             store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("result.nc", memory=content))
             return xr.load_dataset(store).drop_encoding()
     except (OSError, RuntimeError, ValueError, AttributeError) as error:
