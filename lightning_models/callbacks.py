@@ -11,8 +11,10 @@ from engine.core.errors import DivergedError
 from engine.core.seeds import DROPOUT, generator
 from lightning_models.checkpoints import save_tensors
 from lightning_models.config import TrainConfig
+from lightning_models.devices import device_name
+from lightning_models.generators import seed_generators
 from lightning_models.metrics import METRICS, MetricsLog, Rows
-from lightning_models.runs import FINGERPRINT, ROWS, RunDirectory
+from lightning_models.runs import FINGERPRINT, ROWS, RunDirectory, Stage
 
 _STEPS_BETWEEN_CHECKS = 10  # A check waits for the device, and for the other ranks.
 
@@ -42,10 +44,7 @@ class ExactResume(Callback):
         self._part = self._part + 1 if trainer.global_step == self._step else 0
         self._step = trainer.global_step
         key = self.seed, DROPOUT, self._step, self._part, trainer.global_rank
-        seed = int(generator(key).integers(2**63))
-        torch.default_generator.manual_seed(seed)
-        if module.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_generators(int(generator(key).integers(2**63)), [module.device])
 
 
 class RunRecorder(Callback):
@@ -103,6 +102,10 @@ class RunRecorder(Callback):
         self._step = self._saved_step = trainer.global_step
         self._limit = module.diverges_at
         if trainer.is_global_zero:
+            precision = "bf16" if trainer.precision == "bf16-mixed" else "float32"
+            device, threads = device_name(module.device), torch.get_num_threads()
+            stage = Stage(self._step, device, precision, trainer.world_size, threads)
+            self.directory.add_stage(stage)
             events = self.directory.folder / "tensorboard" if self.run.tensorboard else None
             self._log = MetricsLog(self.directory.metrics, self._earlier_rows, self._step, events)
 

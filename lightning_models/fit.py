@@ -1,31 +1,33 @@
 """One process's part of a run: the module, the data and the Trainer that a config describes."""
 
-import logging
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from engine.core.batches import takes_vectors
-from engine.core.errors import InputError
 from engine.core.progress import progress_bar
-from engine.core.resources import thread_count, thread_limit
+from engine.core.resources import thread_count
 from engine.core.signals import signal_handlers
 from lightning_models.callbacks import ExactResume, RunRecorder, StoppedError
 from lightning_models.checkpoints import SafeCheckpoints
 from lightning_models.config import TrainConfig
 from lightning_models.data import ProblemData
-from lightning_models.devices import choose_accelerator, choose_precision
+from lightning_models.devices import (
+    as_current,
+    choose_accelerator,
+    choose_precision,
+    out_of_memory_as_error,
+)
+from lightning_models.generators import restored_generators
 from lightning_models.launchers import Launcher
 from lightning_models.modules import GincModule, RegressionModule
-from lightning_models.runs import RunDirectory, build_network
+from lightning_models.runs import RunDirectory, initial_network
+from lightning_models.torch_settings import torch_settings
 from lightning_models.warm_start import starting_run
 
 
@@ -45,8 +47,7 @@ def total_steps(config: TrainConfig, data: ProblemData) -> int:
 
 def build_module(config: TrainConfig, steps: int) -> RegressionModule | GincModule:
     training = config.run.training
-    torch.manual_seed(config.run.seed)
-    network = build_network(config)
+    network = initial_network(config)
     if config.run.device.compile and config.run.network.architecture == "transformer":
         network.compile()  # In place, so the weights keep their names. LSTMs cannot be traced.
     kind = RegressionModule if takes_vectors(config.problem) else GincModule
@@ -75,23 +76,17 @@ def trainer_options(config: TrainConfig, launcher: Launcher | None = None) -> di
     }
 
 
-@contextmanager
-def torch_settings(threads: int) -> Iterator[None]:
-    """Limit torch's threads and ours, and silence Lightning's tips, inside the block."""
-    loggers = map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))
-    levels = {each: each.level for each in loggers}
-    before = torch.get_num_threads()
-    with warnings.catch_warnings(), torch.random.fork_rng(devices=[]), thread_limit(threads):
-        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        for each in levels:
-            each.setLevel(logging.ERROR)
-        torch.set_num_threads(threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-            for each, level in levels.items():
-                each.setLevel(level)
+def run_trainer(
+    trainer: Trainer, module: LightningModule, data: ProblemData, checkpoint: Path | None = None
+) -> None:
+    """`trainer.fit`, after which the caller has their generators and their current GPU again."""
+    device = trainer.strategy.root_device
+    with (
+        out_of_memory_as_error("raise device.accumulate"),
+        restored_generators([device]),
+        as_current(device),
+    ):
+        trainer.fit(module, data, ckpt_path=checkpoint)
 
 
 def fit(
@@ -148,12 +143,8 @@ def fit(
         if run.start_from and not steps.start:
             module.network.load_state_dict(starting_run(config).network.state_dict())
         try:
-            trainer.fit(module, data, ckpt_path=directory.last.absolute() if steps.start else None)
+            run_trainer(trainer, module, data, directory.last.absolute() if steps.start else None)
         except (StoppedError, SIGTERMException):  # The latter if the signal came during set-up.
             raise KeyboardInterrupt from None
-        except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                raise InputError("device: out of memory; raise device.accumulate") from None
-            raise
         finally:
             recorder.close()

@@ -66,7 +66,9 @@ def lost_ranks_as_errors() -> Iterator[None]:
             raise
         raise RunError(
             f"another rank stopped, or never came ({str(error).splitlines()[0]}). The same command "
-            "resumes. If the launcher's tasks are separate jobs, set device.ignore_launcher"
+            "resumes. If the nodes cannot reach each other, set GLOO_SOCKET_IFNAME (and for GPUs "
+            "NCCL_SOCKET_IFNAME) to the network interface that joins them, such as eth0. If the "
+            "launcher's tasks are separate jobs, set device.ignore_launcher"
         ) from None
 
 
@@ -79,7 +81,8 @@ def joined(folder: str, accelerator: str) -> Iterator[Launcher | None]:
     if not (is_torchrun or variables) or launch in _separate_runs:
         yield None
         return
-    with _environment(variables):
+    # After a user's `seed_everything`, Lightning's DDP would reseed all of their generators.
+    with _environment({**variables, "PL_GLOBAL_SEED": None}):
         launcher = _torchrun() if is_torchrun else _srun()
         _meet(launcher.environment, accelerator)
         folders = launcher.together(lambda: folder)

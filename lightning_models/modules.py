@@ -1,7 +1,7 @@
 """Thin LightningModules that train any network, and log how far it is from Bayes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from engine.core.config.schema import checked
 from engine.core.errors import InputError, warn
 from engine.core.io.arrays import to_numpy
 from lightning_models.devices import BF16_RNN
+from lightning_models.generators import restored_generators
 from lightning_models.muon import Muon
 from lightning_models.networks import LSTM, Transformer, evaluation_mode, interleave
 from lightning_models.schedules import planned_steps, rate_factor
@@ -24,7 +25,7 @@ from lightning_models.settings import (
     Schedule,
     Steps,
 )
-from lightning_models.token_network import token_network
+from lightning_models.token_network import as_logits, token_network
 
 Batch = dict[str, Tensor]
 
@@ -33,16 +34,45 @@ _ROWS_CHECKED = 16
 _LOGITS_CHECKED = 64
 
 
+def _without_ones(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     """A regression network's prediction for each x."""
     tokens = interleave(x, y)
-    return network(tokens).reshape(tokens.shape[:2])[:, ::2].float()
+    output, (batch, length) = network(tokens), tokens.shape[:2]
+    if not isinstance(output, Tensor):
+        raise InputError(
+            f"network: returned a {type(output).__name__}; expected a tensor. Have it return only "
+            "its predictions"
+        )
+    allowed = _without_ones((batch, length)), _without_ones((batch * length,))
+    if _without_ones(output.shape) not in allowed:
+        raise InputError(
+            f"network: returned shape {tuple(output.shape)}; expected one number for each token, "
+            f"as ({batch}, {length}) or ({batch}, {length}, 1). End it with nn.Linear(width, 1), "
+            "applied at every position"
+        )
+    return output.reshape(batch, length)[:, ::2].float()
+
+
+def token_logits(network: nn.Module, tokens: Tensor) -> Tensor:
+    """A token network's logits (batch, length, vocabulary)."""
+    logits = as_logits(network(tokens))
+    if logits.shape[:-1] != tokens.shape:
+        batch, length = tokens.shape
+        raise InputError(
+            f"network: returned shape {tuple(logits.shape)}; expected ({batch}, {length}, "
+            "vocabulary). End it with nn.Linear(width, vocabulary), applied at every position"
+        )
+    return logits
 
 
 def token_losses(network: nn.Module, tokens: Tensor) -> Tensor:
     """Each document's nats per token. The first token, which nothing precedes, is left out."""
     try:
-        logits = network(tokens[:, :-1]).float().flatten(0, 1)
+        logits = token_logits(network, tokens[:, :-1]).float().flatten(0, 1)
         losses = functional.cross_entropy(logits, tokens[:, 1:].flatten(), reduction="none")
     except IndexError as error:
         problem = f"is the network's vocabulary too small for token {tokens.max()}? ({error})"
@@ -130,7 +160,7 @@ class _Module(LightningModule, ABC):
         with (
             evaluation_mode(self),
             torch.no_grad(),
-            torch.random.fork_rng(devices=[]),
+            restored_generators([self.device]),
             self.trainer.precision_plugin.forward_context(),
         ):
             position = self._first_leak(dict(batch))
@@ -320,13 +350,18 @@ class GincModule(_Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Map token ids (batch, length) to next-token logits (batch, length, vocabulary)."""
-        return self.network(tokens)
+        return token_logits(self.network, tokens)
 
     def loss(self, batch: Batch) -> Tensor:
         """Return the mean nats per token on a batch's `tokens`, excluding each first token."""
         if "target" not in batch:
             return token_losses(self.network, batch["tokens"]).mean()
         logs = self(batch["tokens"][:, :-1]).float().log_softmax(-1)
+        if logs.shape != batch["target"].shape:
+            raise InputError(
+                f"network: gives {logs.shape[-1]} logits for each token; give it the problem's "
+                f"vocabulary of {batch['target'].shape[-1]}"
+            )
         sampled = -logs.gather(-1, batch["tokens"][:, 1:, None]).mean()
         return _with_gradient_of(-(batch["target"] * logs).sum(-1).mean(), sampled)
 

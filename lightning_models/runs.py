@@ -4,17 +4,20 @@ import itertools
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from pydantic import TypeAdapter
 from torch import nn
 
 from engine.core.config.documents import to_json
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Integer
-from engine.core.errors import InputError, quoted
+from engine.core.errors import InputError, quoted, warn
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, user_path
 from engine.core.io.results import check_format
@@ -26,7 +29,8 @@ from lightning_models.config import (
     first_difference,
     restore_train_config,
 )
-from lightning_models.devices import choose_accelerator
+from lightning_models.devices import choose_accelerator, out_of_memory_as_error
+from lightning_models.generators import seed_generators
 from lightning_models.metrics import Rows, read_metrics
 from lightning_models.networks import LSTM, Transformer
 
@@ -43,6 +47,23 @@ def build_network(config: TrainConfig) -> nn.Module:
         return LSTM(**inputs, **{key: sizes[key] for key in sizes.keys() - {"heads", "positions"}})
     del sizes["embedding"]
     return Transformer(**inputs, **sizes, context=config.context or 0)
+
+
+def initial_network(config: TrainConfig) -> nn.Module:
+    """The network as its run starts it. This reseeds the CPU's generator."""
+    seed_generators(config.run.seed)
+    with torch.device("cpu"):
+        return build_network(config)
+
+
+class Stage(NamedTuple):
+    """What a run was trained on, from a step until the next stage."""
+
+    from_step: int
+    device: str
+    precision: str
+    processes: int
+    threads: int  # Of each process.
 
 
 class RunDirectory:
@@ -75,21 +96,55 @@ class RunDirectory:
             **json.loads(to_json(config.record())),
         }
         self.last.parent.mkdir(exist_ok=True)
+        self._write_record(record, self.stages() if self.last.exists() else [])
+
+    def stages(self) -> list[Stage]:
+        """The earliest releases recorded none, so the first may begin after step 0."""
+        if not self.record.exists():
+            return []
+        with self._reading_the_record() as record:
+            return TypeAdapter(list[Stage]).validate_python(record.get("stages", []))
+
+    def add_stage(self, stage: Stage) -> None:
+        """Stages that began at or after this one's step left no checkpoint, and are dropped."""
+        stages = [each for each in self.stages() if each.from_step < stage.from_step]
+        if stages and stages[-1].precision != stage.precision:
+            warn(
+                f"training.precision: auto was {stages[-1].precision} until step "
+                f"{stage.from_step:,}, and is {stage.precision} on this device"
+            )
+        if not stages or stages[-1]._replace(from_step=stage.from_step) != stage:
+            stages.append(stage)
+        self._write_record(json.loads(self.record.read_bytes()), stages)
+
+    def device_record(self) -> dict[str, str]:
+        """The `device` and the `precision` that trained the run, as a result's attributes."""
+        stages = self.stages()
+        return {key: _history(stages, key) for key in ("device", "precision") if stages}
+
+    def _write_record(self, record: dict[str, Any], stages: list[Stage]) -> None:
+        record = record | {"stages": [each._asdict() for each in stages]}
         with atomic_write(self.record) as draft:
             draft.write_text(json.dumps(record, indent=1))
 
     def read_config(self) -> TrainConfig:
+        with self._reading_the_record() as record:
+            return restore_train_config(record, str(self.record))
+
+    @contextmanager
+    def _reading_the_record(self) -> Iterator[dict[str, Any]]:
         try:
             record = json.loads(self.record.read_bytes())
             check_format(self.record, record["format_version"], FORMAT_VERSION)
-            return restore_train_config(record, str(self.record))
+            yield record
         except InputError:
             raise
         except FileNotFoundError:
             raise InputError(f"{self.folder}: not a run directory; it has no run.json") from None
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            reason = str(error).partition("\n")[0]
             raise InputError(
-                f"{self.record}: not a run's record, or a damaged one ({error})"
+                f"{self.record}: not a run's record, or a damaged one ({reason})"
             ) from None
 
     def read_checkpoint(self, path: Path, config: TrainConfig) -> dict[str, Any]:
@@ -123,6 +178,14 @@ class RunDirectory:
         for step in self.snapshot_steps():
             self.snapshot(step).rename(aside.snapshot(step))
         return aside.folder
+
+
+def _history(stages: list[Stage], key: str) -> str:
+    """Such as "float32", or "bf16 from step 0, float32 from step 500"."""
+    changes = [next(same) for _, same in itertools.groupby(stages, lambda s: getattr(s, key))]
+    if changes[-1].from_step == 0:
+        return str(getattr(changes[0], key))
+    return ", ".join(f"{getattr(each, key)} from step {each.from_step}" for each in changes)
 
 
 @dataclass(frozen=True)
@@ -172,7 +235,8 @@ def load_run(folder: PathLike, step: Integer | None = None, *, accelerator: str 
     if step not in (None, last := saved.get("global_step")):
         known = steps if last in (None, *steps) else [*steps, last]
         raise InputError(f"step: {folder} has no snapshot at {step}; it has {known}")
-    network = network_of(saved, config, path).to(choose_accelerator(accelerator))
+    with out_of_memory_as_error():
+        network = network_of(saved, config, path).to(choose_accelerator(accelerator))
     return Run(network.eval(), int(saved["global_step"]), config)
 
 

@@ -7,10 +7,10 @@ import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from engine.core.resources import thread_count
 from lightning_models.config import TrainConfig
-from lightning_models.fit import build_data, build_module, torch_settings, trainer_options
+from lightning_models.fit import build_data, build_module, run_trainer, trainer_options
 from lightning_models.launchers import without_launcher_variables
+from lightning_models.torch_settings import torch_settings
 
 _MAX_WARM_UP = 5
 
@@ -50,7 +50,7 @@ class Clock(Callback):
 def time_steps(config: TrainConfig, seconds: float) -> Clock:
     """Train a new network on one device for about this long after a warm-up, writing nothing."""
     config, clock = config.on_device(count=1), Clock(seconds)
-    with torch_settings(thread_count(config.run.device.threads)), without_launcher_variables():
+    with torch_settings(config.run.device.threads), without_launcher_variables():
         trainer = Trainer(
             **trainer_options(config),
             max_epochs=1,
@@ -59,5 +59,5 @@ def time_steps(config: TrainConfig, seconds: float) -> Clock:
             plugins=[LightningEnvironment()],
             callbacks=[clock],
         )
-        trainer.fit(build_module(config, 10**6), build_data(config))
+        run_trainer(trainer, build_module(config, 10**6), build_data(config))
     return clock

@@ -21,18 +21,20 @@ from engine.core.errors import InputError, warn
 from engine.core.io.paths import PathLike
 from engine.core.io.results import labelled
 from engine.core.progress import Bar, progress_bar
-from engine.core.resources import check_memory, thread_count
+from engine.core.resources import check_memory
 from lightning_models.adapters import TokenPredictor, regression_predictor
 from lightning_models.any_problem import load_problem
-from lightning_models.fit import torch_settings
+from lightning_models.devices import device_record, out_of_memory_as_error
+from lightning_models.generators import restored_generators, seed_generators
 from lightning_models.hugging_face import context_of
 from lightning_models.probing.layers import Layers, rows_of
 from lightning_models.probing.patching import MIN_PAIRS, matched_pairs, patch_effects
 from lightning_models.probing.sequences import Scores, Sequences, recent_features
 from lightning_models.problems import RecordedProblem, problem_sections
-from lightning_models.runs import build_network
+from lightning_models.runs import initial_network
 from lightning_models.sources import Source, open_source
 from lightning_models.token_network import ShiftedTokens
+from lightning_models.torch_settings import torch_settings
 
 _USUAL_TOKENS, _USUAL_PAIRS = 128, 32
 _ESTIMATES = {
@@ -117,20 +119,22 @@ def probe(
         `patch_effect` and `probe_patch_effect` (network, layer). Each has a 95% interval from
         `_low` to `_high`. docs/probes.md explains them.
     """
-    source = open_source(network, problem, offset, checkpoints, accelerator)
+    with out_of_memory_as_error():
+        source = open_source(network, problem, offset, checkpoints, accelerator)
     if source.config:
         source = replace(source, problem=_problem_for_a_run(source, problem))
     length = _length(source, length)
     names = re.split(r"[\s,]+", layers.strip(" ,")) if isinstance(layers, str) else layers
     if names is not None and not len(names):
         raise InputError("layers: expected one or more names")
-    with torch_settings(thread_count(threads)), progress_bar("probes", 1, progress) as bar:
+    with torch_settings(threads), progress_bar("probes", 1, progress) as bar:
         sequences = Sequences(source.problem, prompts, length, seed)
         _check_predictions(source, sequences)
         trained = Layers(source.network, names, sequences.batch)
         result = _probe(source, trained, sequences, recent, seed, bar)
     settings = {"length": length, "prompts": prompts, "recent": recent, "seed": seed}
     config = {"network": source.settings()["network"], **problem_sections(source.problem)}
+    result.attrs.update(device_record(source.network))
     return labelled(result, "probe", config | {"probe": settings}, _LONG_NAMES)
 
 
@@ -240,11 +244,18 @@ def _read_outs_of(target: str, scores: Scores) -> dict[str, Any]:
 
 def _untrained(source: Source, seed: int) -> nn.Module:
     """The same architecture with initial weights: for a run, those that its own seed gives."""
-    torch.manual_seed(source.config.run.seed if source.config else seed)
     weight = next(source.network.parameters(), torch.empty(0))
     if source.config:
-        return build_network(source.config).to(weight.device)
-    network = copy.deepcopy(source.network)
+        return initial_network(source.config).to(weight.device)
+    devices = {each.device for each in source.network.parameters()} | {torch.get_default_device()}
+    with restored_generators(devices):
+        seed_generators(seed, devices)
+        return _with_new_weights(source.network, weight)
+
+
+def _with_new_weights(trained: nn.Module, weight: torch.Tensor) -> nn.Module:
+    """A copy that is initialised again. `weight` has the device and the type for it."""
+    network = copy.deepcopy(trained)
     if isinstance(network, ShiftedTokens) and hasattr(type(network.model), "config_class"):
         network.model = type(network.model)(network.model.config).to(weight.device, weight.dtype)
         return network

@@ -69,7 +69,8 @@ class Layers:
         stride = 1 if "tokens" in batch else 2
 
         def keep(name: str, output: Tensor) -> None:
-            found[name] = output[:, ::stride].to("cpu", torch.float64, copy=True).numpy()
+            # In two steps, since a copy from MPS straight to float64 can write nothing.
+            found[name] = output[:, ::stride].cpu().to(torch.float64, copy=True).numpy()
             if not np.isfinite(found[name]).all():
                 raise InputError(f"layers: {name!r} gives NaN or infinity")
 

@@ -8,6 +8,7 @@ from torch import nn
 import iclbayes
 from engine.core.read_outs import Sums, fit_read_outs, r_squared, resampling_counts
 from iclbayes import InputError, InputWarning, probe
+from lightning_models.probing.layers import Layers
 from tests.ginc import naive
 from tests.models import tiny
 from tests.training import tiny as runs
@@ -32,6 +33,30 @@ class Planted(nn.Module):
         self.late(state)
         weights = 100 * state[..., 6:] if self.uses_it else posterior
         return (weights @ torch.tensor(URNS.probabilities).float()).log()
+
+
+class OnMps(torch.Tensor):
+    """As on MPS, a conversion to float64 writes nothing, unless the tensor has been moved first."""
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+    def double(self):
+        return self.to(torch.float64)
+
+    def to(self, *arguments, **options):
+        converted = super().to(*arguments, **options)
+        return converted * (converted.dtype != torch.float64)
+
+
+def test_states_leave_the_device_before_they_become_float64():
+    network = nn.Sequential(nn.Embedding(4, 3), nn.Linear(3, 4))
+    network[0].register_forward_hook(lambda module, inputs, output: output.as_subclass(OnMps))
+    batch = {"tokens": np.tile(np.arange(4), (3, 1))}
+    layers, weights = Layers(network, ["0"], batch), network[0].weight.detach()
+    np.testing.assert_array_equal(layers.states(batch)["0"][0], weights)
+    expected = network[1](weights[-1]).softmax(-1).detach()
+    np.testing.assert_allclose(layers.last_prediction(batch, {})[0], expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("uses_it", [True, False])

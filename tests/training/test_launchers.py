@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from iclbayes import InputError, load_run, train
+from iclbayes import InputError, RunError, load_run, train
 from lightning_models import launchers
 from tests.support import COMMAND, ROOT, started, wait_until
 from tests.training import tiny
@@ -76,3 +76,8 @@ def test_uneven_nodes_are_refused_unless_the_launcher_is_ignored(monkeypatch, tm
     with pytest.raises(InputError, match="as many tasks on every node"):
         train(tiny.config(), tmp_path)
     assert train(tiny.config(device={"ignore_launcher": True}), tmp_path, max_steps=1).step == 1
+
+
+def test_ranks_that_cannot_connect_are_told_to_name_their_interface():
+    with pytest.raises(RunError, match="GLOO_SOCKET_IFNAME"), launchers.lost_ranks_as_errors():
+        raise RuntimeError("Gloo connectFullMesh failed with remote=[127.0.1.1]:4321")

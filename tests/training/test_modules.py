@@ -183,3 +183,52 @@ def test_one_muon_step_equals_its_numpy_twin():
     np.testing.assert_allclose(layer.weight.detach(), 0.95 * weight - 0.1 * update, atol=1e-9)
     adams = 0.95 * bias - 0.1 * np.sign(bias_gradient)
     np.testing.assert_allclose(layer.bias.detach(), adams, atol=1e-6)
+
+
+class Reshaped(nn.Module):
+    def __init__(self, change, **inputs):
+        super().__init__()
+        self.inner, self.change = LSTM(**inputs, width=4), change
+
+    def forward(self, tokens):
+        return self.change(self.inner(tokens))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda out: out.reshape(4, 5, 1).expand(4, 5, 2),
+        lambda out: out.reshape(4, 5)[:, -1],
+        lambda out: out.reshape(4, 5)[:, ::2],
+        lambda out: out.reshape(4, 5).T,
+        lambda out: (out, None),
+    ],
+)
+def test_a_wrong_regression_output_gives_one_line(change):
+    x, y, network = torch.ones(4, 3, 2), torch.ones(4, 3), Reshaped(change, dim=2)
+    for predict in (iclbayes.RegressionModule(network), iclbayes.regression_predictor(network)):
+        with pytest.raises(InputError, match=r"^network: returned .*; expected .*\. .*$"):
+            predict(x, y)
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (4, 5, 1), (4, 1, 5), (20,), (20, 1)])
+def test_a_regression_output_may_be_flat_or_have_axes_of_one(shape):
+    network = Reshaped(lambda _: torch.arange(20.0).view(shape), dim=2)
+    found = iclbayes.RegressionModule(network)(torch.ones(4, 3, 2), torch.ones(4, 3))
+    assert found[:2].tolist() == [[0, 2, 4], [5, 7, 9]]
+
+
+@pytest.mark.parametrize("target", [{}, {"target": torch.ones(4, 5, 3) / 3}])
+@pytest.mark.parametrize(
+    "change", [lambda out: out[:, -1], lambda out: out.transpose(0, 1), lambda out: (out, None)]
+)
+def test_a_wrong_token_output_gives_one_line(change, target):
+    module = iclbayes.GincModule(Reshaped(change, vocabulary=3))
+    with pytest.raises(InputError, match=r"^network: returned .*; expected .*\. .*$"):
+        module.loss({"tokens": torch.zeros(4, 6, dtype=torch.long), **target})
+
+
+def test_a_noiseless_target_needs_the_problems_vocabulary():
+    batch = {"tokens": torch.zeros(4, 6, dtype=torch.long), "target": torch.ones(4, 5, 3) / 3}
+    with pytest.raises(InputError, match="vocabulary of 3"):
+        iclbayes.GincModule(LSTM(vocabulary=5, width=4)).loss(batch)
