@@ -12,6 +12,7 @@ from engine.core.config.layers import overridden
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
+from engine.core.flags import never_seen, unreliable_probability
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.core.progress import progress_bar
@@ -29,8 +30,11 @@ _MEANS = {
     "impossible": "share of prompts to which the predictor gives probability 0",
     "accuracy_with_unanswerable": "accuracy as published: unanswerable prompts count, labelled /",
 }
+_POSTERIOR = list(_MEANS).index("true_concept_posterior")
+_DOUBT = len(_MEANS)  # 1 minus that posterior is tallied too, for its flag.
 LONG_NAMES = {
     **_MEANS,
+    "true_concept_posterior_unreliable": "a few rare prompts dominate the mean",
     "predictor": "predictor",
     "example_length": "tokens in an example",
     "n_examples": "examples before the test input",
@@ -102,8 +106,8 @@ def ginc_evaluate(
     -------
     xarray.Dataset
         `accuracy`, `log_loss` (in nats), `true_concept_posterior` and `impossible`, each with a
-        `_stderr`, and `too_long`, all by (predictor, example_length, n_examples). `prompts` and
-        `unanswerable` are by (example_length, n_examples).
+        `_stderr`, and `true_concept_posterior_unreliable` and `too_long`, all by (predictor,
+        example_length, n_examples). `prompts` and `unanswerable` are by the last two.
 
     Examples
     --------
@@ -116,12 +120,13 @@ def ginc_evaluate(
         raise InputError(
             "label: an ood example ends in a random token, so only 'likeliest' applies"
         )
-    predictor_set = PredictorSet(config, predictors, kind, eps, thread_count(threads))
+    predictor_set = PredictorSet(config, predictors, kind, label, eps, thread_count(threads))
     lengths = config.prompts.example_length
     counts = config.prompts.n_examples
     size = config.prompts.count
     tokens = np.outer(lengths + 1, counts + 1) - 2
     estimates = np.full((len(_MEANS), 2, len(predictor_set.names), *tokens.shape), np.nan)
+    flags = np.zeros(estimates.shape[2:], bool)
     scored = np.zeros(tokens.shape, np.int64)
     fits = np.array(
         [[predictor_set.fits(name, n) for n in tokens.flat] for name in predictor_set.names]
@@ -129,7 +134,7 @@ def ginc_evaluate(
     with progress_bar("prompts", tokens.sum(), progress) as advance:
         for i, j in np.ndindex(tokens.shape):
             batches = cell_batches(config, kind, lengths[i], counts[j], size, predictor_set.threads)
-            scored[i, j] = _score_cell(predictor_set, batches, label, estimates[..., i, j])
+            scored[i, j] = _score_cell(predictor_set, batches, estimates[..., i, j], flags[:, i, j])
             advance(tokens[i, j])
     cell = "example_length", "n_examples"
     result = xr.Dataset(
@@ -141,19 +146,23 @@ def ginc_evaluate(
     for name, (mean, stderr) in zip(_MEANS, estimates, strict=True):
         result[name] = ("predictor", *cell), mean
         result[f"{name}_stderr"] = ("predictor", *cell), stderr
+    result["true_concept_posterior_unreliable"] = ("predictor", *cell), flags
     if kind != "ood":
         result = result.drop_vars([f"accuracy_with_unanswerable{end}" for end in ("", "_stderr")])
     return labelled(result, "ginc-evaluation", config.settings(), LONG_NAMES)
 
 
 def _score_cell(
-    predictor_set: PredictorSet, batches: Iterable[GincPrompts], label: str, out: np.ndarray
+    predictor_set: PredictorSet, batches: Iterable[GincPrompts], out: np.ndarray, flags: np.ndarray
 ) -> int:
-    """Fill `out` (quantity, mean or stderr, predictor), and return the number of prompts scored."""
+    """Fill `out` (quantity, mean or stderr, predictor) and the posterior's `flags` (predictor,).
+
+    Return the number of prompts scored.
+    """
     parts: dict[tuple[int, int], list[Moments]] = defaultdict(list)
     scored = 0
     for batch in batches:
-        labels = batch.label if label == "likeliest" else batch.sampled_label
+        labels = batch.label if predictor_set.label == "likeliest" else batch.sampled_label
         counted = batch.answerable
         scored += int(counted.sum())
         for column, name in enumerate(predictor_set.names):
@@ -165,13 +174,29 @@ def _score_cell(
             with np.errstate(divide="ignore", invalid="ignore"):
                 losses = -np.log(prediction.probabilities[np.arange(len(labels)), labels])
                 samples = credit, losses, prediction.true_concept, 1.0 - possible
-                for row, sample in enumerate([*(each[counted] for each in samples), credit]):
+                as_published = prediction.credit(labels, with_unanswerable=True)
+                doubt = np.maximum(1 - prediction.true_concept[counted], 0)
+                for row, sample in enumerate([*(s[counted] for s in samples), as_published, doubt]):
                     if len(sample):
                         parts[row, column].append(Moments.of(sample))
     for (row, column), moments in parts.items():
-        if any(np.isinf(part.mean) for part in moments):
+        if row == _DOUBT:
+            name, posterior = predictor_set.names[column], combine(parts[_POSTERIOR, column])
+            flags[column] = _is_unreliable(predictor_set, name, posterior, combine(moments))
+        elif any(np.isinf(part.mean) for part in moments):
             out[row, :, column] = np.inf
         else:
             whole = combine(moments)
             out[row, :, column] = whole.mean, whole.stderr if whole.size > 1 else np.inf
     return scored
+
+
+def _is_unreliable(predictors: PredictorSet, name: str, posterior: Moments, doubt: Moments) -> bool:
+    """A mean posterior of exactly 0 or 1 is right only if the predictor has no other choice."""
+    weighed = predictors.concepts_weighed_by(name)
+    can_be_right = predictors.config.prompt_concepts(predictors.kind).start in weighed
+    return bool(
+        unreliable_probability(posterior, doubt)
+        or (never_seen(posterior.mean) and can_be_right)
+        or (never_seen(doubt.mean) and len(weighed) > 1)
+    )

@@ -83,7 +83,7 @@ def ginc_orderings(
         and `concept` (example_set,).
     """
     config = load_ginc(dataset, seed=seed)
-    predictor_set = PredictorSet(config, predictors, kind, eps, thread_count(threads))
+    predictor_set = PredictorSet(config, predictors, kind, "likeliest", eps, thread_count(threads))
     # One long prompt gives a set its examples and its test inputs.
     key = stream_key(config.seed, _STREAM, example_length, n_examples)
     concepts, states = draw_states(
@@ -104,9 +104,11 @@ def ginc_orderings(
             )
             batch = as_prompts(config.model, np.full(prompts, concepts[i]), states[i, picks])
             for row in np.flatnonzero(fits):
-                credit = Moments.of(
-                    predictor_set.predict(predictor_set.names[row], batch).credit(batch.label)
-                )
+                name = predictor_set.names[row]
+                if j and name == "prompt_aware":  # It treats the examples as independent.
+                    estimates[:, row, i, j] = estimates[:, row, i, 0]
+                    continue
+                credit = Moments.of(predictor_set.predict(name, batch).credit(batch.label))
                 estimates[:, row, i, j] = credit.mean, credit.stderr
             advance(1)
     dims = "predictor", "example_set", "ordering"

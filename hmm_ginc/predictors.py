@@ -1,7 +1,6 @@
 """The three Bayesian predictors and users' own, behind one interface for predicting and scoring."""
 
 from collections.abc import Callable, Mapping
-from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,8 +12,9 @@ from engine.core.predictors import call_predictor, check_vocabulary, named_predi
 from hmm_ginc.baselines import MixturePredictor
 from hmm_ginc.config import GincConfig
 from hmm_ginc.inference import PREDICTORS, bayes_mixture
-from hmm_ginc.model import same_model
-from hmm_ginc.sampling import GincPrompts, label_distributions, likeliest
+from hmm_ginc.label_posterior import label_posterior, ood_hypotheses, prompt_hypotheses
+from hmm_ginc.model import DELIMITER, same_model
+from hmm_ginc.sampling import GincPrompts, likeliest
 
 NextToken: TypeAlias = Callable[[np.ndarray], Any]
 NextTokens: TypeAlias = Mapping[str, NextToken] | NextToken | None
@@ -25,10 +25,16 @@ _TOKENS_PER_CALL = 2**15
 class Prediction(NamedTuple):
     probabilities: np.ndarray  # (prompts, tokens). All 0 for a prompt that is deemed impossible.
     true_concept: np.ndarray  # The posterior probability of the prompt's concept, or NaN.
+    # The probability that the prompt is unanswerable. `probabilities` assume that it is not.
+    unanswerable: np.ndarray | None = None
 
-    def credit(self, labels: np.ndarray) -> np.ndarray:
+    def credit(self, labels: np.ndarray, with_unanswerable: bool = False) -> np.ndarray:
         """1 for a right answer. Tokens that tie share the credit, so no token order is favoured."""
-        top = likeliest(self.probabilities) & (self.probabilities > 0)
+        probabilities = self.probabilities
+        if with_unanswerable and self.unanswerable is not None:
+            probabilities = probabilities * (1 - self.unanswerable[:, None])
+            probabilities[:, DELIMITER] += self.unanswerable
+        top = likeliest(probabilities) & (probabilities > 0)
         return np.asarray(top[np.arange(len(top)), labels] / np.maximum(top.sum(axis=1), 1))
 
 
@@ -36,10 +42,11 @@ class PredictorSet:
     """All the predictors to score: the user's first, then the Bayesian ones."""
 
     def __init__(
-        self, config: GincConfig, own: NextTokens, kind: str, eps: float, threads: int
+        self, config: GincConfig, own: NextTokens, kind: str, label: str, eps: float, threads: int
     ) -> None:
         self.config = config
         self.kind = kind
+        self.label = label
         self.eps = eps
         self.threads = threads
         self.own = {} if own is None else named_predictors(own, PREDICTORS, self._is_built_in)
@@ -65,44 +72,32 @@ class PredictorSet:
             size = max(1, _TOKENS_PER_CALL // prompts.tokens.shape[1])
             parts = [self._call(name, prompts.tokens[i : i + size]) for i in range(0, count, size)]
             return Prediction(np.concatenate(parts), np.full(count, np.nan))
-        is_aware = name == "prompt_aware"
-        if is_aware and self.kind == "ood":
-            return self._ood_ceiling(prompts)
+        if name == "prompt_aware" and self.label == "likeliest":
+            return self._likeliest_label(prompts)
         mixture = bayes_mixture(self.config, name, self.eps, length, self.kind)
         inference = mixture.infer(prompts.tokens, threads=self.threads)
-        concepts = np.arange(mixture.model.concepts)
-        if is_aware:
-            concepts += self.config.prompt_concepts(self.kind).start
-        is_true = (concepts == prompts.concept[:, None]) & (
-            is_aware or not self.config.documents.random_tokens
-        )
-        return Prediction(inference.next_token, (inference.concept_posterior * is_true).sum(axis=1))
+        concepts = self.concepts_weighed_by(name)
+        is_true = np.array(concepts) == prompts.concept[:, None]
+        true_concept = (inference.concept_posterior[:, : len(concepts)] * is_true).sum(axis=1)
+        return Prediction(inference.next_token, true_concept)
 
-    def _ood_ceiling(self, prompts: GincPrompts) -> Prediction:
-        """Average the label's distribution over the concepts and starts that allow the input.
+    def concepts_weighed_by(self, name: str) -> range:
+        if name == "prompt_aware":
+            return self.config.prompt_concepts(self.kind)
+        has_none = name in self.own or self.config.documents.random_tokens
+        return range(0 if has_none else self.config.pretraining.concepts)
 
-        OOD examples carry no information about either, so only the test input is used.
-        """
-        model = self.config.model
-        inputs = prompts.tokens[:, 1 - prompts.states.shape[2] :]
-        emitters = np.array(
-            [np.bincount(row[1:], minlength=model.vocabulary) for row in model.memory]
-        ).T
-        ways = (emitters[inputs[:, 1:]] / emitters.max()).prod(axis=1)  # By (prompt, entity).
-        probabilities = np.zeros((len(inputs), model.vocabulary))
-        true_concept = np.zeros(len(inputs))
-        everywhere = np.ones(len(inputs), np.int64)
-        for concept, start in product(
-            self.config.prompt_concepts("ood"), range(1, model.properties)
-        ):
-            weight = (ways * (model.memory[:, start] == inputs[:, :1])).sum(axis=1, keepdims=True)
-            joint = weight * label_distributions(
-                model, everywhere * concept, everywhere * start, inputs
-            )
-            probabilities += joint
-            true_concept += joint.sum(axis=1) * (prompts.concept == concept)
-        total = np.maximum(probabilities.sum(axis=1), 1e-300)
-        return Prediction(probabilities / total[:, None], true_concept / total)
+    def _likeliest_label(self, prompts: GincPrompts) -> Prediction:
+        """The exact distribution of the default label, which is not that of the next token."""
+        concepts, length = self.config.prompt_concepts(self.kind), prompts.states.shape[2]
+        model, inputs = self.config.model.subset(concepts), prompts.tokens[:, 1 - length :]
+        if self.kind == "ood":
+            weights = ood_hypotheses(model, inputs)
+        else:
+            weights = prompt_hypotheses(model, prompts.tokens, length, self.threads)
+        labels, by_concept, unanswerable = label_posterior(model, weights, inputs)
+        true_concept = by_concept[np.arange(len(inputs)), prompts.concept - concepts.start]
+        return Prediction(labels, true_concept, unanswerable)
 
     def _call(self, name: str, tokens: np.ndarray) -> np.ndarray:
         place = f"predictor {name!r}"

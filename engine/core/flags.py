@@ -41,6 +41,15 @@ def never_seen(probability: np.ndarray) -> np.ndarray:
     return np.asarray(probability < _ROUNDING)
 
 
+def unreliable_probability(probability: Moments, complement: Moments) -> np.ndarray:
+    """A mean near 1 is 1 minus a mean of rare events, so both it and its complement are judged.
+
+    A sample with no event at all is left to the caller, who knows whether any is possible.
+    """
+    first, second = (unreliable_mean(m) & ~never_seen(m.mean) for m in (probability, complement))
+    return np.asarray(first | second)
+
+
 def inherited(flags: np.ndarray, others: np.ndarray, is_same: Any) -> np.ndarray:
     """The flags of a difference between two predictors. One differs from itself by exactly 0."""
     return np.asarray((flags | others) & ~np.asarray(is_same))

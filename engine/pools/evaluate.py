@@ -168,11 +168,10 @@ def _flags(moments: Moments, bayes: int) -> np.ndarray:
     """By (quantity, predictor, pool, position). `bayes` is the index of that predictor."""
     flags = unreliable_mean(moments)
     kls, gap, excesses = flags[:2], flags[2], flags[len(_DIVERGENCES) : len(_MEANS)]
-    # If Bayes was in doubt earlier, a sample in which it never is lacks the misleading prompts.
+    flags[_POSTERIOR] |= flags[_DOUBT]
+    # Certainty from the first token on is exact. Later, it only means that no prompt misled.
     is_certain = never_seen(moments.mean[_DOUBT, bayes, 0])
-    lacks_doubt = is_certain & ~is_certain.all()
-    kls[:, bayes, 0] |= lacks_doubt
-    flags[_POSTERIOR] |= flags[_DOUBT] | lacks_doubt
+    kls[:, bayes, 0, is_certain] = flags[_POSTERIOR, :, 0, is_certain] = not is_certain.all()
     is_bayes = (np.arange(len(gap)) == bayes)[:, None, None]
     excesses[:] = inherited(kls, kls[:, [bayes]], is_bayes)
     gap |= excesses[0]

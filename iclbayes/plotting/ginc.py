@@ -19,6 +19,7 @@ from iclbayes.plotting.style import (
     legend,
     panels,
     tick_each_count,
+    with_uncertainty,
 )
 
 _ROWS = {
@@ -61,7 +62,7 @@ def example_axis(axes: Axes, result: xr.Dataset) -> None:
 
 def draw_accuracies(axes: Axes, cell: xr.Dataset, name: str = "accuracy") -> None:
     """Draw one curve per predictor against the number of examples. Infinite values are left out."""
-    finite = cell[[name, f"{name}_stderr"]].map(lambda values: values.where(np.isfinite(values)))
+    finite = with_uncertainty(cell, name).map(lambda values: values.where(np.isfinite(values)))
     for predictor, style in predictor_styles(cell["predictor"].values).items():
         curve(axes, finite.sel(predictor=predictor), name, **style)
     example_axis(axes, cell)

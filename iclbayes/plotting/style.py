@@ -110,6 +110,12 @@ def colour_bar(image: Any, beside: Sequence["Axes"], label: str) -> None:
     shown[0].figure.colorbar(mappable, ax=shown, label=label)
 
 
+def with_uncertainty(result: xr.Dataset, name: str) -> xr.Dataset:
+    """One variable, and whichever errors, spans and flags the result has for it."""
+    endings = "", "_stderr", "_low", "_high", "_unreliable", "_at_end"
+    return result[[name + end for end in endings if not end or name + end in result]]
+
+
 def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
     """Draw a one-dimensional variable with its 95% band, and ring the unreliable points."""
     (dim,) = result[name].dims

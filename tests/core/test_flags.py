@@ -153,8 +153,10 @@ def test_a_pools_differences_inherit_and_certainty_is_flagged_unless_it_is_exact
         np.testing.assert_array_equal(other[f"excess_{name}_unreliable"], parts)
         assert not bayes[f"excess_{name}_unreliable"].any()
     assert (other.bayes_gap_unreliable >= other.excess_kl_unreliable).all()
-    apart = evaluate_references({"urns": {"probabilities": np.eye(2)}}, length=4, prompts=50)
-    assert not apart.true_member_posterior_unreliable.any()
+    for known in ({"probabilities": np.eye(2)}, {"urns": 1}):
+        result = evaluate_references({"urns": known}, length=9, prompts=50)
+        assert not result.true_member_posterior_unreliable.any()
+        assert not result.kl_unreliable.sel(predictor="bayes", pool="seen").any()
 
 
 class Coin:
