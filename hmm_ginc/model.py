@@ -9,8 +9,9 @@ import numpy as np
 
 from engine.core.config.schema import check_fields
 from engine.core.errors import MismatchError
+from engine.core.probabilities import check_sums
 from engine.core.resources import check_memory
-from hmm_ginc.settings import ROW_SUM_TOLERANCE, ModelSettings
+from hmm_ginc.settings import ModelSettings
 
 DELIMITER = 0
 
@@ -67,11 +68,8 @@ class GincModel:
         if rows.shape != shape:
             raise MismatchError(name, f"has shape {rows.shape}; expected {shape}")
         sums = rows.sum(axis=-1)
-        worst = np.unravel_index(np.abs(sums - 1).argmax(), sums.shape)
-        if abs(sums[worst] - 1) > ROW_SUM_TOLERANCE:
-            row = "".join(f"[{index}]" for index in worst)
-            raise MismatchError(name, f"row {row} sums to {sums[worst]:.8g}; expected 1")
-        if abs(sums[worst] - 1) > 1e-12:  # Saved matrices must load back unchanged.
+        check_sums(name, rows)
+        if np.abs(sums - 1).max() > 1e-12:  # Saved matrices must load back unchanged.
             object.__setattr__(self, name, rows / sums[..., None])
 
     @property

@@ -23,7 +23,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 MAX_LENGTH = 10**8
 MAX_VOCABULARY = 16_277  # The delimiter, then one, two or three distinct letters.
-ROW_SUM_TOLERANCE = 1e-5  # Wide enough for matrices saved as float32.
+_MAX_PROBABILITY = 1 + 1e-5  # Wide enough for matrices saved as float32.
 _MAX_FACTOR = 1024
 _MAX_CONCEPTS = 4096
 _MAX_EXAMPLE_LENGTH = 1000
@@ -38,7 +38,7 @@ Temperature = Annotated[Number, Field(ge=1e-6, le=1e9)]
 RecipeSeed = Annotated[Integer, Field(ge=0, le=2**32 - 1)]
 DocumentCount = Annotated[Integer, Field(ge=0, le=10**9)]
 Length = Annotated[Integer, Field(ge=1, le=MAX_LENGTH)]
-Rows = Annotated[np.ndarray, Array(2, 0, 1 + ROW_SUM_TOLERANCE)]
+Rows = Annotated[np.ndarray, Array(2, 0, _MAX_PROBABILITY)]
 
 
 class ModelSettings(Section):
@@ -72,7 +72,7 @@ class ModelSettings(Section):
     entity_transition: Rows | None = Field(
         default=None, description="Your own model: (entities, entities), with rows that sum to 1"
     )
-    property_transition: Annotated[np.ndarray, Array(3, 0, 1 + ROW_SUM_TOLERANCE)] | None = Field(
+    property_transition: Annotated[np.ndarray, Array(3, 0, _MAX_PROBABILITY)] | None = Field(
         default=None, description="Your own model: (concepts, properties, properties), likewise"
     )
     start: Rows | None = Field(

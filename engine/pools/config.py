@@ -4,19 +4,28 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from engine.core.config.array_keys import with_arrays
-from engine.core.config.documents import Document
+from engine.core.config.documents import Document, leaves
 from engine.core.config.layers import ConfigLayer, MergeRules, merge, read_layer
 from engine.core.config.schema import Section, flattened
 from engine.core.errors import InputError, MismatchError
+from engine.core.io.array_notes import counted, note_reading
+from engine.core.probabilities import check_sums, sums_to_one
 from engine.core.resources import check_memory
 from engine.core.seeds import POOL_WEIGHTS, TASK_POOL, generator
 from engine.pools.pool import Pool, dirichlet, normalised
-from engine.pools.settings import MAX_COLOURS, MAX_MEMBERS, MAX_STATES, MarkovConfig, UrnConfig
+from engine.pools.settings import (
+    MAX_COLOURS,
+    MAX_MEMBERS,
+    MAX_STATES,
+    MarkovConfig,
+    UrnConfig,
+    check_state_names,
+)
 from engine.pools.stationary import has_one_stationary
 
-_SUM_TOLERANCE = 1e-5  # Enough for float32, and for six decimals.
 _COPIES = 7  # Of the pool: its rows, their sums, and the kernels' tables.
 
 
@@ -56,8 +65,7 @@ def resolve(family: Family, *documents: Document) -> PoolConfig:
         if prefix + family.own in later.values:
             yield from (prefix + key for key in (family.symbols, family.members, "seed"))
 
-    array_keys = [prefix + key for key in (family.own, "weights", "start")]
-    documents = tuple(with_arrays(each, array_keys, _from_table) for each in documents)
+    documents = tuple(_with_arrays(family, each) for each in documents)
     layers = [read_layer(family.schema, each) for each in documents]
     given = merge(layers, MergeRules(outdated=outdated))
     settings = merge([ConfigLayer(flattened(family.schema())), given])
@@ -68,17 +76,36 @@ def resolve(family: Family, *documents: Document) -> PoolConfig:
     return PoolConfig(family, pool, section, *sizes)
 
 
-def _from_table(table: Any, key: str) -> np.ndarray:
+def _with_arrays(family: Family, document: Document) -> Document:
+    own = f"{family.section}.{family.own}"
+    keys = [own, f"{family.section}.weights", f"{family.section}.start"]
+    loaded = with_arrays(document, keys, _from_table)
+    file, rows = (dict(leaves(each.data)).get(own, ()) for each in (document, loaded))
+    if rows is not file and np.ndim(rows) == (3 if family is CHAINS else 2):
+        members, *_, symbols = np.shape(rows)
+        what = f"{counted(members, family.members)} of {counted(symbols, family.symbols)}"
+        note_reading(family.section, [file], what)
+    return loaded
+
+
+def _from_table(table: pd.DataFrame, key: str) -> np.ndarray:
     """A table of transitions holds the chains' matrices one below another."""
-    values = np.asarray(table)
-    if key.endswith("transitions") and len(values) % values.shape[1] == 0:
-        names = list(table.columns)
-        if set(table.index.map(str)) == set(names) and list(table.index.map(str)) != names * (
-            len(values) // len(names)
-        ):
-            raise InputError("the rows and the columns name the states in different orders")
+    values, doubt = table.to_numpy(), table.attrs["doubt"]
+    if key.endswith(("weights", "start")) and 1 in values.shape:
+        return values.ravel()  # Any other reading has another length, which the pool refuses.
+    is_square = key.endswith("transitions") and values.size and len(values) % values.shape[1] == 0
+    # The sums tell row numbers from data, except that a header 0,1 and a lone row's 0 add up too.
+    has_no_header = isinstance(table.columns, pd.RangeIndex)
+    adds_up = has_no_header and (values[0].tolist() == [0, 1] or values[:, :1].tolist() == [[0]])
+    if doubt and (not sums_to_one(values).all() or (adds_up and not is_square)):
+        raise InputError(doubt)
+    if values.size and values.max() > 1 and not (values % 1).any() and not key.endswith("weights"):
+        remedy = 'divide each row by its sum, as pd.crosstab(..., normalize="index") does'
+        raise InputError(f"the table holds counts; {remedy}")
+    if is_square:
+        check_state_names(table)
         return values.reshape(-1, values.shape[1], values.shape[1])
-    return values.ravel() if key.endswith(("weights", "start")) and 1 in values.shape else values
+    return values
 
 
 def _section(family: Family, values: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,15 +166,8 @@ def _own_rows(family: Family, own: np.ndarray) -> np.ndarray:
 
 
 def _distributions(key: str, values: np.ndarray) -> np.ndarray:
-    sums = values.sum(axis=-1)
-    if not (is_off := np.abs(sums - 1) > _SUM_TOLERANCE).any():
-        return normalised(values)
-    index = np.unravel_index(is_off.argmax(), is_off.shape)
-    row = "row " + "".join(f"[{i}]" for i in index) if index else "it"
-    problem = f"{row} sums to {sums[index]:.6g}; expected 1"
-    if values.ndim > 1 and np.allclose(values.sum(axis=-2), 1, rtol=0, atol=_SUM_TOLERANCE):
-        problem += ". The columns do sum to 1, so transpose them"
-    raise MismatchError(key, problem)
+    check_sums(key, values)
+    return normalised(values)
 
 
 def _weights(section: Mapping[str, Any], members: int) -> np.ndarray:

@@ -1,14 +1,17 @@
 """The keys of a config for Markov chains, or for urns."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, PlainValidator
 
 from engine.core.config.schema import Section
 from engine.core.config.value_types import Array, Choice, Integer, Number, Seed
 from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import to_numpy
+from engine.core.io.frames import is_counting, with_names_as_index
 
 MAX_STATES = 256
 MAX_COLOURS = 65_536
@@ -18,6 +21,35 @@ Members = Annotated[Integer, Field(ge=1, le=MAX_MEMBERS)]
 Alpha = Annotated[Number, Field(ge=0.01, le=1e6)]
 Length = Annotated[Integer, Field(ge=1, le=10**6)]
 Prompts = Annotated[Integer, Field(ge=2, le=10**9)]
+
+
+def check_state_names(matrices: pd.DataFrame) -> None:
+    """Where rows and columns both name the states, each matrix must list them alike."""
+    rows, columns = ([str(name).removesuffix(".0") for name in axis] for axis in matrices.axes)
+    if rows == columns * (len(rows) // len(columns)) or not set(rows) & set(columns):
+        return
+    if set(rows) == set(columns):
+        raise InputError("the rows and the columns name the states in different orders")
+    if not is_counting(rows):  # Then the rows are merely numbered.
+        odd = quoted(min(set(rows) ^ set(columns)))
+        raise InputError(f"the state {odd} needs both a row and a column")
+
+
+@dataclass(frozen=True)
+class _Probabilities(Array):
+    """Marks rows of probabilities. A data frame, or each in a list, may have row names."""
+
+    def read(self, value: Any) -> Any:
+        return super().read(self._without_names(value))
+
+    def _without_names(self, value: Any) -> Any:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], pd.DataFrame):
+            return [self._without_names(item) for item in value]
+        if isinstance(value, pd.DataFrame):
+            value = with_names_as_index(value)
+            if self.axes == 3 and value.size:
+                check_state_names(value)
+        return value
 
 
 def _weights(value: Any) -> Any:
@@ -31,7 +63,7 @@ def _weights(value: Any) -> Any:
 def _start(value: Any) -> Any:
     rows = to_numpy(value)
     is_nested = isinstance(rows, list | np.ndarray) and len(rows) and np.ndim(rows[0]) > 0
-    return Array(2 if is_nested else 1, 0, 1).read(value)
+    return _Probabilities(2 if is_nested else 1, 0, 1).read(value)
 
 
 Weights = Annotated[Any, PlainValidator(_weights)]
@@ -44,7 +76,7 @@ class MarkovSettings(Section):
         default=1.0, description="The Dirichlet behind drawn rows, new chains and `inference`"
     )
     seed: Seed = Field(default=0, description="Draws the pool")
-    transitions: Annotated[np.ndarray, Array(3, 0, 1)] | None = Field(
+    transitions: Annotated[np.ndarray, _Probabilities(3, 0, 1)] | None = Field(
         default=None,
         description="Your own chains in place of drawn ones: a list of (from, to) matrices",
     )
@@ -65,7 +97,7 @@ class UrnSettings(Section):
         default=1.0, description="The Dirichlet behind drawn urns, new urns and `inference`"
     )
     seed: Seed = Field(default=0, description="Draws the pool")
-    probabilities: Annotated[np.ndarray, Array(2, 0, 1)] | None = Field(
+    probabilities: Annotated[np.ndarray, _Probabilities(2, 0, 1)] | None = Field(
         default=None, description="Your own urns, one per row, in place of drawn ones"
     )
     weights: Weights = Field(

@@ -1,44 +1,74 @@
 """Centres, weights and covariances from the files that a risk config names."""
 
+import os
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from engine.core.config.array_keys import with_arrays
 from engine.core.config.documents import Document, leaves
 from engine.core.errors import InputError, warn
+from engine.core.io.array_notes import counted, note_reading
 from engine.core.io.arrays import by_coordinate_name
+from engine.core.io.frames import WEIGHT
 
+_PRIORS = ("prior", "task.prior")
 _PRIOR_KEYS = ("mu", "w", "weights", "w_covariance", "x_covariance")
 _KEYS = {
-    *(f"{prior}.{key}" for prior in ("prior", "task.prior") for key in _PRIOR_KEYS),
+    *(f"{prior}.{key}" for prior in _PRIORS for key in _PRIOR_KEYS),
     *(f"task.{key}" for key in ("mu", "w", "x_covariance")),
 }
 
 
 def with_prior_arrays(document: Document) -> Document:
-    given = {key for key, value in leaves(document.data) if value is not None}
-    return with_arrays(document, _KEYS, partial(_from_table, given))
+    given = {key: value for key, value in leaves(document.data) if value is not None}
+    doubts: dict[str, str] = {}
+    loaded = with_arrays(document, _KEYS, partial(_from_table, set(given), doubts))
+    values = dict(leaves(loaded.data))
+    for prior in _PRIORS:
+        mu, w = keys = f"{prior}.mu", f"{prior}.w"
+        # Centres without a doubt tell the shape of the other centres, and so settle their reading.
+        for key, other in ((mu, w), (w, mu)):
+            if key in doubts and (
+                other in doubts or not _has_shape(values.get(other), values[key])
+            ):
+                raise document.error(key, doubts[key])
+        read = [key for key in keys if isinstance(given.get(key), str | os.PathLike)]
+        if read and np.ndim(values[read[0]]) == 2:
+            count, dim = np.shape(values[read[0]])
+            what = f"{counted(count, 'centres')} in {counted(dim, 'dimensions')}"
+            note_reading(prior, [given[key] for key in read], what)
+    return loaded
 
 
-def _from_table(given: set[str], table: pd.DataFrame, key: str) -> Any:
+def _has_shape(centres: Any, like: np.ndarray) -> bool:
+    return np.asarray(centres, dtype=object).shape == like.shape
+
+
+def _from_table(given: set[str], doubts: dict[str, str], table: pd.DataFrame, key: str) -> Any:
     """One table may hold the columns mu1, ..., w1, ... and weight, and serve all three keys."""
     section, _, name = key.rpartition(".")
-    weights = [label for label in table if str(label).lower() in ("weight", "weights")]
+    doubt = table.attrs["doubt"]
+    weights = [label for label in table if WEIGHT.fullmatch(str(label))]
     if name == "weights" and weights:
         return table[weights[0]].to_numpy()
-    if name == "weights" and 1 not in table.shape:
-        raise InputError("the table has several columns, and none is named weight")
     if weights and name == "w" and section != "task" and f"{section}.weights" not in given:
         warn(f"the table of {key} has weights, which go unused; name it as {section}.weights too")
     table = table.drop(columns=weights)
-    if name in ("mu", "w") and by_coordinate_name(table, name) is table:
-        other = "w" if name == "mu" else "mu"
-        if by_coordinate_name(table, other) is not table:
-            raise InputError(f"the table has columns of {other}, and none of {name}")
-        labels = [str(label).lower() for label in table]
-        if all(any(label.startswith(start) for label in labels) for start in ("mu", "w")):
-            raise InputError("name the table's columns mu1, mu2, ..., w1, w2, ...")
-    is_vector = section == "task" or name not in ("mu", "w")
-    return table.squeeze(axis=table.shape.index(1)) if is_vector and 1 in table.shape else table
+    if name in ("mu", "w") and section != "task":
+        if doubt:
+            doubts[key] = doubt
+        return np.asarray(by_coordinate_name(table, name))
+    # Any other reading has another size, and the centres decide what the size must be.
+    if 1 in table.shape:
+        if name in ("mu", "w"):
+            by_coordinate_name(table, name)  # It refuses the columns of the other key.
+        return table.squeeze(axis=table.shape.index(1))
+    is_symmetric = len(table) == table.shape[1] and np.allclose(table, table.T, atol=1e-4)
+    if doubt and not (name.endswith("covariance") and is_symmetric):
+        raise InputError(doubt)
+    if name == "weights":
+        raise InputError("the table has several columns, and none is named weight")
+    return table

@@ -16,6 +16,7 @@ from engine.regression.covariances import (
     mean_variance,
     ranks,
     square_roots,
+    times,
 )
 from engine.regression.presets import MAX_COMPONENTS, first_smallest
 from engine.regression.settings import MAX_DIM, MAX_SCALE, PriorSettings, TaskSettings
@@ -308,7 +309,11 @@ class Task:
             shape = rotated_covariance(self.shift, self.law.dim, self.shift_seed or 0)
             inputs = {"x_covariance": shape * (prior.x_variance if prior else 1)}
         elif prior and prior.x_covariance is not None:
-            inputs = {"x_covariance": scale**2 * prior.x_covariance}
+            inputs = {
+                "x_covariance": times(scale**2, prior.x_covariance)
+                if scale != 1
+                else prior.x_covariance
+            }
         else:
             inputs = {"tau_x": scale * (prior.sigma_x if prior else 1)}
         return {**inputs, "label_noise": noise}
@@ -395,7 +400,7 @@ def _with_scaled_w(prior: Prior, scale: float) -> Prior:
     try:
         if prior.w_covariance is None:
             return replace(prior, w=scale * prior.w, sigma_w=scale * prior.sigma_w)
-        return replace(prior, w=scale * prior.w, w_covariance=scale**2 * prior.w_covariance)
+        return replace(prior, w=scale * prior.w, w_covariance=times(scale**2, prior.w_covariance))
     except InputError as error:
         raise MismatchError("scale", f"takes the tasks past a limit ({error})") from None
 

@@ -3,18 +3,18 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TextIO
 
 from engine.core.errors import InputError, quoted, unknown, warn
+from engine.core.io.frames import is_counting
 from engine.core.io.paths import PathLike, user_path
-from engine.core.io.tables import Row, is_counting, split_table
+from engine.core.io.tables import split_table
 from engine.core.io.text import NOT_TEXT, open_text
 
 MAX_ROWS = 1_000_000
 MAX_LABELS = 1000
 _MISSING = "na", "n/a", "#n/a", "<na>", "nan", "null"
-_OPTIONS = "text_column", "label_column"
 _NO_HEADER = "--no-header (header=False)"
 Column = str | int  # A name, or a number from 1.
 _Rows = Iterator[tuple[str, list[Any]]]  # Each row's place for messages, and its text and label.
@@ -34,11 +34,8 @@ def read_labelled(
         raise InputError(f"{path}: is JSON, to which header and quoting do not apply")
     texts, labels = [], []
     with open_text(path) as stream:
-        for place, row in (
-            _json_rows(path, stream, columns)
-            if is_json
-            else _table_rows(path, stream, columns, header, quoting)
-        ):
+        rows = _table_rows(path, stream, columns, header, quoting)
+        for place, row in _json_rows(path, stream, columns) if is_json else rows:
             text, label = (_as_text(place, *each) for each in zip(columns, row, strict=True))
             texts.append(text)
             labels.append(label)
@@ -101,9 +98,8 @@ def _json_rows(path: PathLike, stream: TextIO, columns: Sequence[Column]) -> _Ro
                 raise InputError(f"{place}: {expected}")
             keys = list(record)
             # Later objects may order their keys otherwise, so numbers count those of the first.
-            names = [keys[at] for at in _places(place, keys, columns)]
-            columns = names
-            yield place, [record[name] for name in names]
+            columns = [keys[at] for at in _places(place, keys, columns)]
+            yield place, [record[name] for name in columns]
 
 
 def _table_rows(
@@ -112,14 +108,13 @@ def _table_rows(
     named = {_key(column) for column in columns if not _key(column).isdecimal()}
     if named and header is False:
         raise InputError(f"{path}: with {_NO_HEADER}, give text_column and label_column as numbers")
-    table = split_table(
-        path,
-        stream,
-        lambda cells: len(named & {*map(_key, cells)}),
-        has_texts=True,
-        quoting=quoting,
+    delimiter, first, others = split_table(
+        path, stream, lambda cells: len(named & {*map(_key, cells)}), True, quoting
     )
-    first, rows = table.header or next(table.rows, Row(1, [])), table.rows
+    rows = list(islice(others, 2 * MAX_ROWS))
+    if not rows:
+        return
+    first = first or rows[0]
     place = f"{path}, line {first.line}"
     if "\x00" in "".join(first.cells):
         raise InputError(f"{path}: {NOT_TEXT}")
@@ -128,34 +123,26 @@ def _table_rows(
     hint = f". If the file has no header, give both as numbers from 1, and pass {_NO_HEADER}"
     places = _places(place, first.cells if header else [""] * len(first.cells), columns, hint)
     if header is None:
-        below = list(islice(rows, MAX_ROWS))
-        rows = chain(below, rows)
-        label = first.cells[places[1]]
-        if is_counting(first.cells) or not any(
-            label in row.cells[places[1] :][:1] for row in below
-        ):
-            raise InputError(
-                f"{place}: may be a header or an example. For an example pass {_NO_HEADER}; for a "
-                "header give the columns' names, or header=True"
-            )
+        recurs = any(row.cells[places[1] :][:1] == [first.cells[places[1]]] for row in rows[1:])
+        if is_counting(first.cells) or not recurs:
+            remedy = f"Pass {_NO_HEADER}, or else give the columns' names or header=True"
+            raise InputError(f"{place}: may be a header or an example. {remedy}")
         warn(f"{place}: read as an example, since its label recurs; {_NO_HEADER} confirms that")
-    for title in table.titles:
-        if (
-            title.cells[0][:2] != "# "
-            and sum(bool(title.cells[at:] and title.cells[at]) for at in places) == 2
-        ):
-            problem = "may be a title, or an example above the header; start a title with '# '"
-            raise InputError(f"{path}, line {title.line}: {problem}")
-    for line, cells, _ in rows if header else chain([first], rows):
-        place = f"{path}, line {line}"
-        if header and cells == first.cells:
-            raise InputError(f"{place}: repeats the header; remove that line")
-        if any(cells[len(first.cells) :]):
+    for line, cells, _ in rows:
+        place, row = f"{path}, line {line}", [cells[at] if at < len(cells) else "" for at in places]
+        if line < first.line:
+            if all(row) and not cells[0].startswith("# "):
+                raise InputError(f"{place}: may be a title, or an example; start a title with '# '")
+        elif header and cells == first.cells:
+            if line > first.line:
+                raise InputError(f"{place}: repeats the header; remove that line")
+        elif any(cells[len(first.cells) :]):
             raise InputError(
                 f"{place}: has {len(cells)} fields, and line {first.line} has {len(first.cells)}. "
-                f"Put a text that holds {table.delimiter!r} in double quotes"
+                f"Put a text that holds {delimiter!r} in double quotes"
             )
-        yield place, [cells[at] if at < len(cells) else "" for at in places]
+        else:
+            yield place, row
 
 
 def _key(column: Column) -> str:
@@ -165,7 +152,7 @@ def _key(column: Column) -> str:
 def _places(place: str, header: list[str], columns: Sequence[Column], hint: str = "") -> list[int]:
     """Where the columns are. Text of digits is a name if a column has it, and else a number."""
     names, places = [*map(_key, header)], []
-    for column, option in zip(columns, _OPTIONS, strict=True):
+    for column, option in zip(columns, ("text_column", "label_column"), strict=True):
         key = _key(column)
         if isinstance(column, str) and key in names:
             if names.count(key) > 1:

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import iclbayes
+from engine.regression.covariances import ranks, square_roots
 from iclbayes import InputError, Prior, Task, bayes_predictor, evaluate, load_config, risk
 from tests import naive
 from tests.support import RISKS, assert_matches_sample, assert_within_errors, random_model
@@ -21,11 +22,11 @@ def random_covariance(rng, dim, rank, *count):
 
 def random_prior(seed, dim, components, kind):
     rng, base = np.random.default_rng(seed), random_model(seed, dim, components)[0]
-    ranks = rng.integers(0, dim + 1, components)
+    drawn_ranks = rng.integers(0, dim + 1, components)
     w_covariance = {
         "variances": rng.uniform(0, 1, dim) * (rng.random(dim) < 0.7),
-        "shared": random_covariance(rng, dim, ranks[0]),
-        "each": np.array([random_covariance(rng, dim, rank) for rank in ranks]),
+        "shared": random_covariance(rng, dim, drawn_ranks[0]),
+        "each": np.array([random_covariance(rng, dim, rank) for rank in drawn_ranks]),
     }[kind]
     x_covariance = random_covariance(rng, dim, dim + 3) + 0.1 * np.eye(dim)
     return replace(
@@ -174,3 +175,58 @@ def test_a_spread_beside_a_covariance_is_refused_even_at_its_default():
     assert Prior([[0]], [[0]], w_covariance=[2]).sigma_w is None
     with pytest.raises(InputError, match="contradicts sigma_w"):
         Prior([[0]], [[0]], sigma_w=0.25, w_covariance=[2])
+
+
+def through_text(matrix, form):
+    return np.array([[float(form % entry) for entry in row] for row in matrix])
+
+
+@given(
+    st.integers(0, 10**6),
+    st.integers(2, 8),
+    st.integers(1, 12),
+    st.sampled_from(["%s", "%.18e", "%.7g", "%g"]),
+)
+def test_a_float32_matrix_keeps_its_rank_and_its_entries(seed, dim, columns, form):
+    rng = np.random.default_rng(seed)
+    basis = np.linalg.qr(rng.normal(size=(max(dim, columns),) * 2))[0][:dim, :columns]
+    factor = (basis * rng.uniform(0.5, 2, (dim, 1))).astype(np.float32)
+    weighted = factor * rng.uniform(0.5, 1, columns).astype(np.float32)
+    matrix = through_text(weighted @ factor.T, form)  # As GaussianMixture does: not symmetric.
+    (root,) = square_roots("covariance", matrix)
+    assert ranks(root) == min(dim, columns)
+    np.testing.assert_allclose(root @ root.T, matrix, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rounded_null_space_teaches_nothing(seed):
+    factor = np.random.default_rng(seed).normal(size=(3, 2))
+    single = factor.astype(np.float32)
+    exact, rounded = (
+        risk({"task": {"x_covariance": matrix}}, k=[10**12], prompts=200).learning_risk
+        for matrix in (factor @ factor.T, single @ single.T)
+    )
+    np.testing.assert_allclose(rounded, exact, rtol=1e-3, atol=1e-15)
+    prior = Prior([[0, 0, 0]], [[0, 0, 0]], w_covariance=single @ single.T)
+    assert ranks(Task(prior=prior, shift="scaled-w", scale=0.3).law.w_roots) == 2
+    with pytest.raises(InputError, match="is singular"):
+        Prior([[0, 0, 0]], [[0, 0, 0]], x_covariance=single @ single.T)
+
+
+def test_a_small_eigenvalue_that_is_no_rounding_is_kept():
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0]
+    scales = np.array([1e-3, 1, 1e3])
+    for matrix in (
+        np.array([[1, 0.9999999], [0.9999999, 1]]),
+        rotation * [1, 1, 1e-10] @ rotation.T,
+        (PRIOR.x_covariance * np.outer(scales, scales)).astype(np.float32).astype(float),
+    ):
+        (root,) = square_roots("covariance", matrix)
+        assert np.linalg.det(root) ** 2 == pytest.approx(np.linalg.det(matrix), rel=1e-4, abs=0)
+
+
+def test_flaws_beyond_float32s_rounding_are_refused():
+    with pytest.raises(InputError, match="not symmetric"):
+        Prior([[0, 0]], [[0, 0]], w_covariance=np.float32([[1.1, 0.3], [0.3001, 1.2]]))
+    with pytest.raises(InputError, match="indefinite"):
+        Prior([[0, 0]], [[0, 0]], w_covariance=np.float32([[1.1, 1.1001], [1.1001, 1.1]]))

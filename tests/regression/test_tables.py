@@ -108,5 +108,5 @@ def test_a_query_alone(predict):
 
 
 def test_a_row_that_may_be_a_comment_is_refused(predict):
-    with pytest.raises(InputError, match="row 2: may be a comment.*in quotes"):
+    with pytest.raises(InputError, match=r"row 2: may be a comment.*in quotes"):
         predict("id,x1,x2,y\n#1,0.5,-1.25,2\n#2,0.1,3,-0.75\nquery,1.5,2,")
