@@ -34,7 +34,7 @@ def against_plain_passes(scorer: Scorer, name: str, task: Task) -> None:
 if __name__ == "__main__":
     describe_machine()
     torch.set_num_threads(1)
-    scorer = Scorer(load_model(MODEL), load_tokenizer(MODEL), start_token=False)
+    scorer = Scorer(load_model(MODEL), load_tokenizer(MODEL))
     table("One thread", "Seconds a prompt", "Over a pass for each", "Largest difference")
     against_plain_passes(scorer, "`successor`, 90 labels", BUILT_IN["successor"])
     numbers = range(100, 200)

@@ -44,7 +44,7 @@ def probe(
 def lm(
     model: Annotated[str, argument("MODEL", "A Hugging Face model's hub name or folder.")],
     task: Annotated[
-        str, option("NAME", "successor, biased-addition, or a CSV or JSON Lines file.", "--task")
+        str, option("NAME", "successor, biased-addition, or a CSV or JSON file.", "--task")
     ],
     output: shared.OptionalOutput = None,
     k: shared.ExampleCounts = None,
@@ -53,10 +53,18 @@ def lm(
     labels: Annotated[
         str | None, option("NAME", "Files: true (default), random or flipped.")
     ] = None,
-    text_column: Annotated[str | None, option("NAME", "Files: the inputs. Default: text.")] = None,
-    label_column: Annotated[
-        str | None, option("NAME", "Files: the labels. Default: label.")
+    text_column: Annotated[
+        str | None, option("COLUMN", "Files: the inputs, by name or number from 1. Default: text.")
     ] = None,
+    label_column: Annotated[
+        str | None, option("COLUMN", "Files: the labels, by name or number from 1. Default: label.")
+    ] = None,
+    header: Annotated[
+        bool | None, switch("--header/--no-header", "Tables: the first row is a header, or not.")
+    ] = None,
+    no_quoting: Annotated[
+        bool, switch("--no-quoting", "Tables: double quotes are part of the text.")
+    ] = False,
     label_name: Annotated[
         list[str] | None, option("LABEL=WORD", "Files: the word for a label. Repeat it for each.")
     ] = None,
@@ -65,9 +73,18 @@ def lm(
     ] = None,
     template: Annotated[str | None, option("TEXT", "An example, with {input} and {label}.")] = None,
     separator: Annotated[str | None, option("TEXT", "What follows each example.")] = None,
-    start_token: Annotated[bool, switch("--start-token", "Begin with the start token.")] = False,
+    start_token: Annotated[
+        bool | None,
+        switch(
+            "--start-token/--no-start-token",
+            "Begin with the start token, or not. Default: as the tokenizer does.",
+        ),
+    ] = None,
     no_control: Annotated[bool, switch("--no-control", "Leave out the clean labels.")] = False,
     tokenizer: Annotated[str | None, option("NAME", "A tokenizer other than the model's.")] = None,
+    revision: Annotated[
+        str | None, option("NAME", "A hub model's branch, tag or commit. Default: main.")
+    ] = None,
     dtype: Annotated[str | None, option("NAME", "float32 (default), bfloat16 or float16.")] = None,
     accelerator: Accelerator = None,
     threads: shared.Threads = None,
@@ -77,13 +94,15 @@ def lm(
     shared.keep_freed_memory()
     texts = given(prefix=prefix, template=template, separator=separator)
     flags = {name: _unescaped(text) for name, text in texts.items()}
-    flags |= given(k=k, prompts=prompts, seed=seed, labels=labels, start_token=start_token)
+    flags |= given(k=k, prompts=prompts, seed=seed, labels=labels, revision=revision)
     flags |= given(text_column=text_column, label_column=label_column, tokenizer=tokenizer)
     flags |= given(dtype=dtype, accelerator=accelerator, threads=threads)
+    flags |= {"start_token": start_token, "control": not no_control}
+    flags |= {"header": header, "quoting": not no_quoting}
     names = shared.assignments("label_name", label_name) or None
 
     def compute() -> "xr.Dataset":
-        return iclbayes.lm(model, task, output, label_names=names, control=not no_control, **flags)
+        return iclbayes.lm(model, task, output, label_names=names, **flags)
 
     def show(result: "xr.Dataset") -> None:
         print_report(result)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -22,15 +22,23 @@ from engine.core.progress import LOG, kept_if_interrupted, progress_bar
 from engine.core.resources import check_memory, thread_count
 from engine.core.seeds import TEST, generator
 from lightning_models.devices import choose_accelerator
-from lightning_models.fit import torch_settings
-from lightning_models.hugging_face import check_causal_model, load_model, load_tokenizer
+from lightning_models.hugging_face import (
+    check_causal_model,
+    commit_of,
+    load_model,
+    load_tokenizer,
+    soft_cap_applied,
+    tokenizer_commit,
+)
 from lightning_models.language.errors import LONG_NAMES, with_errors
+from lightning_models.language.label_counts import report_labels
 from lightning_models.language.labelled_files import read_labelled
 from lightning_models.language.saved_scores import SavedScores
 from lightning_models.language.scoring import Continuation, Scorer
 from lightning_models.language.tasks import BUILT_IN, Examples, Task, labelled_task
 from lightning_models.networks import evaluation_mode
 from lightning_models.sources import on_device
+from lightning_models.torch_settings import torch_settings
 
 _Counts = Annotated[np.ndarray, IntegerSet(0, 10_000)]
 _Labels = Choice[Literal["true", "random", "flipped"]]
@@ -44,17 +52,20 @@ def lm(
     output: PathLike | None = None,
     *,
     tokenizer: Any = None,
+    revision: Annotated[str, Field(min_length=1)] | None = None,
     k: int | str | Sequence[int] = "0,1,2,4,8,16,32",
     prompts: Annotated[Integer, Field(ge=2, le=10**6)] = 200,
     seed: Seed = 0,
     labels: _Labels | None = None,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | None = None,
+    header: Switch | None = None,
+    quoting: Switch = True,
     label_names: Mapping[Any, str] | None = None,
     prefix: str | None = None,
     template: str | None = None,
     separator: str | None = None,
-    start_token: Switch = False,
+    start_token: Switch | None = None,
     control: Switch = True,
     dtype: _Dtype | None = None,
     accelerator: str = "auto",
@@ -68,12 +79,15 @@ def lm(
     model : str, path or transformers.PreTrainedModel
         A causal model's hub name or folder, or the model itself. Its own code is never run.
     task : str or path
-        "successor", "biased-addition", or a CSV or JSON Lines file of labelled texts.
+        "successor", "biased-addition", or a CSV, JSON or JSON Lines file of labelled texts.
     output : str or path, optional
         Where to save the result. Finished prompts are then kept in `OUTPUT.scores`, and the same
         call continues from them.
     tokenizer : str, path or transformers.PreTrainedTokenizerBase, optional
         The default is the one under the model's name. A model in memory needs it.
+    revision : str, optional
+        For a model on the hub: a branch, tag or commit, such as Pythia's "step1000". The result
+        records the commit.
     k : int, str or sequence of int, default "0,1,2,4,8,16,32"
         The numbers of examples.
     prompts : int, default 200
@@ -83,15 +97,21 @@ def lm(
     labels : {"true", "random", "flipped"}, optional
         For a file: the labels that the examples show. The default is "true". "flipped" moves each
         label to the next in sorted order, and "random" draws them uniformly.
-    text_column, label_column : str, optional
-        For a file: its columns or keys. The defaults are "text" and "label".
+    text_column, label_column : str or int, optional
+        For a file: its columns or keys, by name or by number from 1. The defaults are "text" and
+        "label".
+    header : bool, optional
+        For a table: whether its first row names the columns. It does if they are given by name.
+    quoting : bool, default True
+        For a table: whether double quotes enclose a field. With False they are part of the text.
     label_names : mapping, optional
         For a file: the word to use for each of its labels, such as `{0: "bad", 1: "good"}`.
     prefix, template, separator : str, optional
         The text before the examples; one example, with `{input}` and `{label}`; and the text after
         each example. The defaults are the task's, as docs/language-models.md lists them.
-    start_token : bool, default False
-        Whether prompts begin with the tokenizer's start token.
+    start_token : bool, optional
+        Whether prompts begin with the tokenizer's start token. By default they do if the tokenizer
+        adds one by itself, as Llama's and Gemma's do.
     control : bool, default True
         Whether to ask again with true labels in the examples, which doubles the time.
     dtype : {"float32", "bfloat16", "float16"}, optional
@@ -112,7 +132,8 @@ def lm(
     """
     counts = checked("k", _Counts, k).tolist()
     of_a_file = {"labels": labels, "text_column": text_column, "label_column": label_column}
-    chosen, settings = _load_task(task, of_a_file | {"label_names": label_names})
+    of_a_table = {"header": header, "quoting": None if quoting else False}
+    chosen, settings = _load_task(task, of_a_file | of_a_table | {"label_names": label_names})
     texts = {"prefix": prefix, "template": template, "separator": separator}
     given = {name: text for name, text in texts.items() if text is not None}
     chosen = chosen._replace(format=replace(chosen.format, **given))
@@ -128,20 +149,19 @@ def lm(
         check_not_an_input(output, (task,))
         check_result_path(output)
         check_writable(f"{os.fspath(output)}.scores")
-    cores = thread_count(threads)
-    scorer = _load_scorer(model, tokenizer, start_token, dtype, accelerator)
-
-    drawn = [chosen.draw(generator((seed, TEST, i)), counts[-1] + 1) for i in range(prompts)]
-    with torch_settings(cores), evaluation_mode(scorer.model):
-        scores = _score_all(scorer, chosen, drawn, counts, control, output, progress)
+    with torch_settings(thread_count(threads)):
+        scorer, loaded = _load_scorer(model, tokenizer, revision, start_token, dtype, accelerator)
+        drawn = _draw_prompts(scorer, chosen, counts[-1], prompts, seed, control)
+        with evaluation_mode(scorer.model), soft_cap_applied(scorer.model):
+            scores = _score_all(scorer, chosen, drawn, counts, control, output, progress)
     words = np.array(chosen.labels, object)
     scores = scores.assign(
         query=("prompt", np.array([each.inputs[0] for each in drawn], object)),
         true_label=("prompt", words[[each.true[0] for each in drawn]]),
         taught_label=("prompt", words[[each.shown[0] for each in drawn]]),
     ).assign_coords(k=counts, label=words)
-    settings |= asdict(chosen.format) | {"start_token": start_token, "control": control}
-    settings |= {"k": counts, "prompts": prompts, "seed": seed} | _describe(model, scorer)
+    settings |= asdict(chosen.format) | {"control": control}
+    settings |= {"k": counts, "prompts": prompts, "seed": seed} | loaded
     result = labelled(with_errors(scores), "language-model", settings, LONG_NAMES)
     result.attrs["example_prompt"] = chosen.prompts(drawn[0], drawn[0].shown, counts[-1:])[0]
     if output is not None:
@@ -162,50 +182,87 @@ def _load_task(task: PathLike, options: dict[str, Any]) -> tuple[Task, dict[str,
         isinstance(w, str) and w.strip() for w in names.values()
     ):
         raise InputError(f"label_names: expected a word for each label, got {quoted(names)}")
-    settings = {"labels": "true", "text_column": "text", "label_column": "label"} | given
+    settings: dict[str, Any] = {"labels": "true", "text_column": "text", "label_column": "label"}
+    settings |= {"header": None, "quoting": True} | given
     names = {key if isinstance(key, str) else json.dumps(key): word for key, word in names.items()}
-    rows = read_labelled(task, (settings["text_column"], settings["label_column"]), names)
+    columns = settings["text_column"], settings["label_column"]
+    rows = read_labelled(
+        task, columns, names, header=settings["header"], quoting=settings["quoting"]
+    )
     digest = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
     settings |= {
         "task": os.fspath(task),
         "label_names": names,
         "rows": len(rows[0]),
+        "label_counts": report_labels(task, *rows),
         "sha256": digest,
     }
     return labelled_task(*rows, settings["labels"]), settings
 
 
 def _load_scorer(
-    model: Any, tokenizer: Any, start_token: bool, dtype: str | None, accelerator: str
-) -> Scorer:
-    if isinstance(model, str | os.PathLike):
+    given: Any,
+    tokenizer: Any,
+    revision: str | None,
+    start_token: bool | None,
+    dtype: str | None,
+    accelerator: str,
+) -> tuple[Scorer, dict[str, Any]]:
+    """The scorer, and the record of what it runs."""
+    model: Any
+    if isinstance(given, str | os.PathLike):
         device = choose_accelerator(accelerator)
-        tokenizer = model if tokenizer is None else tokenizer
-        model = load_model(model, getattr(torch, dtype or "float32")).to(device)
+        model = load_model(given, getattr(torch, dtype or "float32"), revision).to(device)
+        name, tokenizer = os.fspath(given), given if tokenizer is None else tokenizer
     elif dtype is not None:
         raise InputError(
             "dtype: applies to a model that is loaded by name; convert yours with .to()"
         )
+    elif revision is not None:
+        raise InputError("revision: applies to a model that is loaded by name")
     elif tokenizer is None:
         raise InputError("tokenizer: a model in memory needs its tokenizer, or that one's name")
     else:
-        model = on_device(model, accelerator)
+        model = on_device(given, accelerator)
+        name = getattr(model, "name_or_path", "") or type(given).__name__
     check_causal_model(model)
+    commit = None
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = load_tokenizer(tokenizer)
-    return Scorer(model, tokenizer, start_token)
-
-
-def _describe(given: Any, scorer: Scorer) -> dict[str, Any]:
-    is_named = isinstance(given, str | os.PathLike)
-    return {
-        "model": os.fspath(given)
-        if is_named
-        else scorer.model.name_or_path or type(given).__name__,
-        "revision": getattr(scorer.model.config, "_commit_hash", None),
-        "tokenizer": scorer.tokenizer.name_or_path,
-        "dtype": str(scorer.model.dtype).removeprefix("torch."),
+        commit = commit_of(model) if tokenizer == name else None
+        commit = commit or tokenizer_commit(tokenizer)
+        tokenizer = load_tokenizer(tokenizer, commit)
+    scorer = Scorer(model, tokenizer, start_token)
+    return scorer, {
+        "model": name,
+        "revision": commit_of(model),
+        "tokenizer": tokenizer.name_or_path,
+        "tokenizer_revision": commit,
+        "start_token": bool(scorer.start_tokens),
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "accelerator": model.device.type,
     }
+
+
+def _draw_prompts(
+    scorer: Scorer, task: Task, largest_k: int, prompts: int, seed: int, control: bool
+) -> list[Examples]:
+    """Refuse a prompt that is too long as soon as it is drawn, and not hours into the work."""
+    longest = max(task.endings().texts, key=lambda ending: len(scorer.tokenize([ending])[0]))
+    drawn = []
+    for index in range(prompts):
+        examples = task.draw(generator((seed, TEST, index)), largest_k + 1)
+        for (text,) in _versions(task, examples, [largest_k], control):
+            scorer.check_fits(len(scorer.tokenize([text + longest])[0]), largest_k)
+        drawn.append(examples)
+    return drawn
+
+
+def _versions(
+    task: Task, examples: Examples, counts: list[int], control: bool
+) -> list[tuple[str, ...]]:
+    """A query's prompts at each k, and then the control's."""
+    shown = (examples.shown, examples.true)[: 1 + control]
+    return [tuple(task.prompts(examples, labels, counts)) for labels in shown]
 
 
 def _score_all(
@@ -218,22 +275,11 @@ def _score_all(
     progress: bool,
 ) -> xr.Dataset:
     endings = task.endings()
-
-    def versions(examples: Examples) -> Iterator[list[str]]:
-        """A query's prompts, and then the control's."""
-        for labels in (examples.shown, examples.true)[: 1 + control]:
-            yield task.prompts(examples, labels, counts)
-
-    # Refuse a long prompt now, and not hours into the work.
-    longest = max(endings.texts, key=lambda ending: len(scorer.tokenize([ending])[0]))
-    for examples in drawn:
-        for tokens in scorer.tokenize([texts[-1] + longest for texts in versions(examples)]):
-            scorer.check_fits(len(tokens), counts[-1])
-
     score: Callable[[Sequence[Continuation]], np.ndarray] = scorer.score
     saved = None
     if output is not None:
-        saved = SavedScores(user_path(f"{os.fspath(output)}.scores"), scorer.model)
+        path = user_path(f"{os.fspath(output)}.scores")
+        saved = SavedScores(path, scorer.model, scorer.is_safe_as_one_tree)
         score = partial(saved.scores, scorer.score)
 
     def scores_of(texts: tuple[str, ...]) -> np.ndarray:
@@ -247,12 +293,14 @@ def _score_all(
         progress_bar("prompts", len(drawn), progress) as advance,
     ):
         for examples in drawn:
-            keys = [tuple(texts) for texts in versions(examples)]
+            keys = _versions(task, examples, counts, control)
             distinct = {key: scores_of(key) for key in dict.fromkeys(keys)}
             rows.append([distinct[key] for key in keys])
             advance(1)
     if saved and saved.reused:
         LOG.info("used the scores that were saved in %s", saved.path)
+    if saved and saved.reused_unchecked:
+        LOG.info("Some are of format 1, which has no checksums. Delete that file to score anew.")
     names = "log_probability", "clean_log_probability"
     by_version = zip(names, np.swapaxes(rows, 0, 1), strict=False)
     return xr.Dataset({name: (("prompt", "k", "label"), values) for name, values in by_version})

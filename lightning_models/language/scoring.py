@@ -1,11 +1,13 @@
 """The log probability of every label after every prompt, in one forward pass.
 
 The prompts for all k begin alike, and so do a prompt's labels. Their tokens form a tree, which goes
-through the model once under a mask that shows each token only its ancestors.
+through the model once under a mask that shows each token only its ancestors. Where the
+model would get such a tree wrong, they take plain passes.
 """
 
 import inspect
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +16,13 @@ from torch import Tensor
 
 from engine.core.errors import InputError, RunError, quoted
 from engine.core.progress import LOG
-from lightning_models.hugging_face import PLAIN_PASS, context_of
+from lightning_models.hugging_face import PLAIN_PASS, context_of, has_soft_cap
 from lightning_models.language.tasks import Endings
+from lightning_models.language.tree_limits import NO_TREES, tree_limits
 
 _MAX_NODES = 2**14  # The mask grows as the square.
 _ROWS_OF_LOGITS = 256
-_TOLERANCES = {torch.float32: 5e-4, torch.float64: 5e-4}
-_HALF_PRECISION_TOLERANCE = 0.5
+_SAMPLE_TEXT = "a 1"
 
 
 class Continuation(NamedTuple):
@@ -65,25 +67,45 @@ def _shared(first: list[int], second: list[int]) -> int:
 
 
 class Scorer:
-    def __init__(self, model: Any, tokenizer: Any, start_token: bool) -> None:
+    def __init__(self, model: Any, tokenizer: Any, start_token: bool | None = None) -> None:
         self.model = model
         self.tokenizer = tokenizer
         self.context = context_of(model)
-        self.takes_trees = True
+        self._limits = tree_limits(model)
+        # Some models also keep a causal mask of their own, which is as large as their context.
+        self._most_nodes = min(self._limits.nodes, self.context or _MAX_NODES, _MAX_NODES)
+        self._has_noted_plain_passes = False
         self._weight = model.get_input_embeddings().weight
         self._picks_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
-        self._checked = 0, 0  # The most depth and nodes at which a tree has been right.
-        if start_token and tokenizer.bos_token_id is None:
-            raise InputError("start_token: this tokenizer has none")
-        self._start = [tokenizer.bos_token_id] if start_token else []
-        if self.tokenize(["a 1"]) == [self._start]:
+        if self._encode([_SAMPLE_TEXT]) == [[]]:
             raise InputError("tokenizer: is empty, so its files are missing; name another")
+        self.start_tokens = [] if start_token is False else self._usual_start()
+        if start_token and not self.start_tokens:
+            if tokenizer.bos_token_id is None:
+                raise InputError("start_token: this tokenizer has none")
+            self.start_tokens = [tokenizer.bos_token_id]
+
+    def _usual_start(self) -> list[int]:
+        """What the tokenizer puts before a text. What it puts after one would end the prompt."""
+        (bare,), (full,) = (self._encode([_SAMPLE_TEXT], special) for special in (False, True))
+        for at in range(len(full)):
+            if full[at : at + len(bare)] == bare:
+                return full[:at]
+        raise InputError(
+            "start_token: cannot tell which tokens this tokenizer starts a text with; give "
+            "start_token=False, or --no-start-token"
+        )
+
+    def _encode(self, texts: list[str], special: bool = False) -> list[list[int]]:
+        options = {"add_special_tokens": special, "return_attention_mask": False, "verbose": False}
+        # A text that spells a special token stays text. Mistral's own backend always does that,
+        # and refuses the option.
+        if all(kind.__name__ != "MistralCommonBackend" for kind in type(self.tokenizer).__mro__):
+            options["split_special_tokens"] = True
+        return list(self.tokenizer(texts, **options)["input_ids"])
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
-        # A text that spells a special token stays text.
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        found = self.tokenizer(texts, return_attention_mask=False, **options)["input_ids"]
-        return [self._start + tokens for tokens in found]
+        return [self.start_tokens + tokens for tokens in self._encode(texts)]
 
     def continuations(self, prompt: str, endings: Endings) -> list[Continuation]:
         """A label may merge with the end of its prompt, so scoring starts where the tokens part."""
@@ -101,17 +123,26 @@ class Scorer:
             raise InputError(
                 f"the prompt {quoted(prompt)} has no token before its label; give a prefix"
             )
-        by_tokens: dict[tuple[int, ...], str] = {}
-        for tokens, ending in zip(whole, endings.texts, strict=True):
-            if self.tokenizer.unk_token_id in tokens[start:]:
-                raise InputError(f"the tokenizer has no tokens for {quoted(ending)}")
-            if (other := by_tokens.setdefault(tuple(tokens[start:]), ending)) != ending:
-                raise InputError(f"the tokenizer reads {quoted(other)} and {quoted(ending)} alike")
+        self._check_labels([tokens[start:] for tokens in whole], endings.texts)
         if (needed := max(map(max, whole))) >= len(self._weight):
             raise InputError(
                 f"tokenizer: gives id {needed}, and the model has only {len(self._weight)} ids"
             )
         return [Continuation(tokens, start) for tokens in whole]
+
+    def _check_labels(self, scored: list[list[int]], texts: list[str]) -> None:
+        """Refuse labels that the tokenizer keeps from competing fairly."""
+        for tokens, text in zip(scored, texts, strict=True):
+            if self.tokenizer.unk_token_id in tokens:
+                raise InputError(f"the tokenizer has no tokens for {quoted(text)}")
+        for (first, text), (second, other) in pairwise(sorted(zip(scored, texts, strict=True))):
+            if first == second:
+                raise InputError(f"the tokenizer reads {quoted(text)} and {quoted(other)} alike")
+            if first == second[: len(first)]:
+                raise InputError(
+                    f"the tokenizer reads {quoted(text)} as the beginning of {quoted(other)}, so "
+                    "the first would always win. Use a separator that it keeps, or other labels"
+                )
 
     def check_fits(self, tokens: int, k: int) -> None:
         if self.context and tokens > self.context:
@@ -121,46 +152,46 @@ class Scorer:
             )
 
     def score(self, continuations: Sequence[Continuation]) -> np.ndarray:
-        tree = Tree(continuations)
-        found = None
-        if self.takes_trees and len(tree.tokens) <= _MAX_NODES:
-            found = self._score_tree(tree, continuations)
-        if found is None:
-            found = self._score_by_path(continuations)
+        # Labels that differ only in their last token share a path, and so a plain pass.
+        by_path: dict[tuple[int, ...], list[int]] = {}
+        for index, each in enumerate(continuations):
+            by_path.setdefault(tuple(each.tokens[:-1]), []).append(index)
+        longest = min(self._limits.path, self._most_nodes)
+        short = [group for path, group in by_path.items() if len(path) <= longest]
+        long = [group for path, group in by_path.items() if len(path) > longest]
+        if long:
+            self._note_plain_passes(longest)
+        found = np.empty(len(continuations))
+        passes = ([short] if short else []) + [[group] for group in long]
+        while passes:
+            groups = passes.pop()
+            indices = [index for group in groups for index in group]
+            tree = Tree([continuations[index] for index in indices])
+            if len(groups) == 1 or len(tree.tokens) <= self._most_nodes:
+                found[indices] = self._scores(tree, is_path=len(groups) == 1)
+            else:
+                passes += [groups[: len(groups) // 2], groups[len(groups) // 2 :]]
         if np.isnan(found).any():
             raise RunError("the model gave NaN; try the dtype float32")
         return found
 
     def score_alone(self, continuation: Continuation) -> float:
         """The plain way: a forward pass of its own."""
-        return float(self._scores(Tree([continuation]), {})[0])
+        return float(self._scores(Tree([continuation]), is_path=True)[0])
 
-    def _score_tree(self, tree: Tree, continuations: Sequence[Continuation]) -> np.ndarray | None:
-        """Not every model honours a mask and positions, so each largest tree so far is checked.
+    def is_safe_as_one_tree(self, continuations: Sequence[Continuation]) -> bool:
+        """Whether one tree gives the right scores, even with the library's default attention."""
+        tree = Tree(continuations)
+        is_within = max(tree.depths) < self._limits.path and len(tree.tokens) <= self._limits.nodes
+        return is_within and not has_soft_cap(self.model)
 
-        Recurrent models do not, nor do those with ALiBi, or with a window that the prompt outgrows.
-        """
-        size = max(tree.depths), len(tree.tokens)
-        is_new = any(now > before for now, before in zip(size, self._checked, strict=True))
-        try:
-            found = self._scores(tree, self._tree_inputs(tree))
-        except (RuntimeError, ValueError, TypeError, IndexError):
-            if not is_new:
-                raise
-            return self._give_up_trees()
-        if is_new:
-            tolerance = _TOLERANCES.get(self._weight.dtype, _HALF_PRECISION_TOLERANCE)
-            by_length = np.argsort([len(each.tokens) for each in continuations], kind="stable")
-            for index in {by_length[0], by_length[len(by_length) // 2], by_length[-1]}:
-                if not abs(found[index] - self.score_alone(continuations[index])) <= tolerance:
-                    return self._give_up_trees()
-            self._checked = max(size[0], self._checked[0]), max(size[1], self._checked[1])
-        return found
-
-    def _give_up_trees(self) -> np.ndarray | None:
-        LOG.info("This model cannot share a pass between prompts, so it will be slower.")
-        self.takes_trees = False
-        return None
+    def _note_plain_passes(self, longest: float) -> None:
+        if not self._has_noted_plain_passes:
+            self._has_noted_plain_passes = True
+            which = "" if self._limits == NO_TREES else f" of over {longest:,} tokens"
+            LOG.info(
+                "This model cannot share a pass between prompts%s, so it will be slower.", which
+            )
 
     def _tree_inputs(self, tree: Tree) -> dict[str, Tensor]:
         hidden = torch.from_numpy(~tree.ancestors()).to(self._weight.device)
@@ -170,27 +201,23 @@ class Scorer:
         positions = torch.tensor([tree.depths], device=mask.device)
         return {"attention_mask": mask[None, None], "position_ids": positions}
 
-    def _score_by_path(self, continuations: Sequence[Continuation]) -> np.ndarray:
-        """One pass for the labels that differ only in their last token."""
-        groups: dict[tuple[int, ...], list[int]] = {}
-        for index, each in enumerate(continuations):
-            groups.setdefault(tuple(each.tokens[:-1]), []).append(index)
-        found = np.empty(len(continuations))
-        for group in groups.values():
-            found[group] = self._scores(Tree([continuations[index] for index in group]), {})
-        return found
-
     @torch.inference_mode()
-    def _scores(self, tree: Tree, inputs: dict[str, Tensor]) -> np.ndarray:
+    def _scores(self, tree: Tree, is_path: bool) -> np.ndarray:
         owners, nodes, following = tree.scored.T
         distinct, rows = np.unique(nodes, return_inverse=True)
         device = self._weight.device
-        kept = torch.from_numpy(distinct).to(device)
-        inputs = {"input_ids": torch.tensor([tree.tokens], device=device), **inputs, **PLAIN_PASS}
-        if self._picks_logits:
-            logits = self.model(**inputs, logits_to_keep=kept).logits[0]
+        inputs = {"input_ids": torch.tensor([tree.tokens], device=device), **PLAIN_PASS}
+        if is_path:
+            # Counted from the end, since prompt tuning puts tokens of its own in front.
+            options = {"logits_to_keep": len(distinct)} if self._picks_logits else {}
+            logits = self.model(**inputs, **options).logits[0, -len(distinct) :]
         else:
-            logits = self.model(**inputs).logits[0, kept]
+            inputs |= self._tree_inputs(tree)
+            kept = torch.from_numpy(distinct).to(device)
+            if self._picks_logits:
+                logits = self.model(**inputs, logits_to_keep=kept).logits[0]
+            else:
+                logits = self.model(**inputs).logits[0, kept]
         totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(_ROWS_OF_LOGITS)])
         logs = logits[rows, following].float() - totals[rows]
         return np.bincount(owners, logs.cpu().double().numpy())

@@ -3,23 +3,23 @@ import logging
 import re
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import normalizers
 
 import iclbayes
 from iclbayes import InputError
 from lightning_models.language import tasks
 from lightning_models.language.errors import with_errors
+from lightning_models.language.label_counts import odd_labels
 from lightning_models.language.labelled_files import read_labelled
-from lightning_models.language.saved_scores import SavedScores
-from lightning_models.language.scoring import Continuation, Scorer
+from lightning_models.language.scoring import Scorer
 from tests.models import tiny
-from tests.support import DATA, assert_refused, assert_within_errors
+from tests.support import assert_refused, assert_within_errors
 
 ROWS = [
     ("fine, {label} I think", "good"),
@@ -50,7 +50,7 @@ def whole_log_probability(model, text, start=()):
     ids = torch.tensor([*start, *ids])
     with torch.no_grad():
         logs = model(ids[None]).logits[0, :-1].log_softmax(-1)
-    return logs.gather(1, ids[1:, None]).sum().item()
+    return logs.gather(1, ids[1:, None]).double().sum().item()
 
 
 def assert_scores_are_plain(result, model, ending="", start=(), every=1):
@@ -78,7 +78,7 @@ def test_a_prompt_takes_one_pass():
     model, passes = tiny.language_model(), []
     model.register_forward_hook(lambda *_: passes.append(1))
     lm(model=model, prompts=20, control=False)
-    assert 20 < len(passes) < 45  # The others check the sharing.
+    assert len(passes) == 20 + 2  # Two check that the model is causal.
 
 
 def test_labels_merge_with_the_prompt_in_this_tokenizer():
@@ -169,13 +169,6 @@ def test_an_interrupted_run_continues_and_other_weights_start_anew(tmp_path, mon
     assert len(calls) == 13
 
 
-def test_scores_of_format_1_are_reused():
-    config = SimpleNamespace(to_dict=dict)
-    model = SimpleNamespace(state_dict=lambda: {"w": torch.arange(3.0)}, config=config)
-    saved = SavedScores(DATA / "lm-v1.nc.scores", model)
-    assert saved.scores(None, [Continuation([1, 2], 1)]) == [-0.5]
-
-
 def test_a_users_file_is_not_taken_for_saved_scores(tmp_path):
     (tmp_path / "out.nc.scores").write_text("mine")
     with pytest.raises(InputError, match="not a file of saved scores"):
@@ -192,6 +185,9 @@ def test_a_users_file_is_not_taken_for_saved_scores(tmp_path):
         ({"template": "{label} {input}"}, "once each"),
         ({"separator": ""}, "end of a label"),
         ({"dtype": "bfloat16"}, "loaded by name"),
+        ({"header": False}, "applies to a file"),
+        ({"quoting": False}, "applies to a file"),
+        ({"revision": "step1"}, "loaded by name"),
         ({"task": "sucessor"}, "did you mean 'successor'"),
     ],
 )
@@ -233,14 +229,110 @@ def test_a_misread_file_is_refused(data, words, tmp_path):
         lm(tmp_path / "a.csv")
 
 
-@pytest.mark.parametrize(
-    ("data", "words"),
-    [("text,label\na,good\nb,NA", "missing value"), ('text\tlabel\n"a\t1\nb"\t0\nc\t1', "stray")],
-)
-def test_a_doubtful_file_gets_a_warning(data, words, tmp_path):
-    (tmp_path / "a.csv").write_text(data)
-    with pytest.warns(iclbayes.InputWarning, match=words):
+def test_a_label_that_may_be_missing_gets_a_warning(tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na,good\nb,NA")
+    with pytest.warns(iclbayes.InputWarning, match="missing value"):
         read_labelled(tmp_path / "a.csv", ("text", "label"), {})
+
+
+def test_labels_are_counted_and_strays_are_reported(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("text,label\na,0\nb,1\nc,2\nd,-1\ne,1\nTotal,3")
+    with caplog.at_level(logging.INFO, "iclbayes"), pytest.warns(iclbayes.InputWarning) as caught:
+        result = lm(tmp_path / "a.csv")
+    assert "6 examples with 5 labels: '-1' (1), '0' (1), '1' (2), '2' (1), '3' (1)" in caplog.text
+    assert json.loads(result.config)["label_counts"] == {"-1": 1, "0": 1, "1": 2, "2": 1, "3": 1}
+    last_row, label = (str(each.message) for each in caught)
+    assert "the last row, 'Total'" in last_row
+    assert "the label '-1' is unlike the others" in label
+
+
+@pytest.mark.parametrize(
+    ("labels", "odd"),
+    [
+        ("-1 0 1 2", "-1"),
+        ("-100 0 1", "-100"),
+        ("-1.0 0.0 1.0 2.0 99.0", "-1.0 99.0"),
+        ("0 1 ?", "?"),
+        ("0 1 unknown", "unknown"),
+        ("- contradiction entailment neutral", "-"),
+        ("bad good 57", "57"),
+        ("-1 1", ""),
+        ("-1 0 1", ""),
+        ("-2 -1 1 2", ""),
+        ("0 2 4", ""),
+        ("1 2 3 4 7 8 9 10", ""),
+        ("bad good neutral", ""),
+    ],
+)
+def test_labels_that_look_like_codes_for_no_label(labels, odd):
+    assert odd_labels(labels.split()) == odd.split()
+
+
+@pytest.mark.parametrize(
+    ("template", "start_token", "start"),
+    [
+        ("<end> $A", None, [0]),
+        ("<end> $A", True, [0]),
+        ("<end> $A", False, []),
+        ("<end> $A <also>", None, [0]),
+        ("<also> <end> $A", None, [1, 0]),
+        ("$A <end>", None, []),
+        ("$A", None, []),
+        ("$A", True, [0]),
+    ],
+)
+def test_prompts_start_as_the_tokenizer_starts_them(template, start_token, start):
+    model, tokenizer = tiny.model(258), tiny.byte_tokenizer(template)
+    result = lm(model=model, tokenizer=tokenizer, start_token=start_token, k=1, control=False)
+    assert json.loads(result.config)["start_token"] == bool(start)
+    ids = torch.tensor(start + tiny.byte_tokenizer()(result.example_prompt + "10").input_ids)
+    logs = model(ids[None]).logits[0, -3:-1].log_softmax(-1).gather(1, ids[-2:, None])
+    assert result.log_probability[0, 0, 0] == pytest.approx(logs.sum().item(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "labels"),
+    [
+        (normalizers.Replace("\n", ""), ["good", "good enough"]),
+        (normalizers.Lowercase(), ["Good", "good enough"]),
+        (normalizers.Replace("?", ""), ["?", "good"]),
+    ],
+)
+def test_a_label_whose_tokens_begin_anothers_is_refused(normalizer, labels, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\na,{}\nb,{}".format(*labels))
+    with pytest.raises(InputError, match="would always win"):
+        lm(tmp_path / "a.csv", k=1, tokenizer=tiny.byte_tokenizer(normalizer=normalizer))
+
+
+def test_a_tokenizer_that_refuses_to_split_special_tokens():
+    class MistralCommonBackend:
+        name_or_path, unk_token_id = "", None
+
+        def __call__(self, texts, split_special_tokens=False, **options):
+            assert not split_special_tokens
+            return tiny.tokenizer()(texts, **options)
+
+    assert lm(tokenizer=MistralCommonBackend()).equals(lm())
+
+
+def test_a_k_past_the_context_is_refused_after_one_prompt(monkeypatch):
+    built, prompt = [], tasks.Format.prompt
+    monkeypatch.setattr(tasks.Format, "prompt", lambda *given: built.append(1) or prompt(*given))
+    with pytest.raises(InputError, match="at 2000, a prompt"):
+        lm("biased-addition", k="0..2000", prompts=20, control=False)
+    assert len(built) == 1
+
+
+@pytest.mark.parametrize("method", ["to", "forward"])
+def test_running_out_of_gpu_memory_gets_one_line(method, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model = tiny.language_model()
+    tiny.saved(model, tmp_path)
+    monkeypatch.setattr(type(model), method, fail)
+    with pytest.raises(InputError, match="out of memory"):
+        lm(model=tmp_path)
 
 
 def test_a_separator_is_scored_as_it_stands_between_examples():

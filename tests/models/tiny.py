@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import tokenizers
 import torch
 import transformers
@@ -40,6 +41,28 @@ def tokenizer():
     texts = [f"{n} -> {n + 1}\n" for n in range(10, 60)] + ["Label: good\n", "Label: bad\n"] * 9
     learner.train_from_iterator(texts, trainer)
     return transformers.PreTrainedTokenizerFast(tokenizer_object=learner, bos_token="<end>")
+
+
+def byte_tokenizer(template="$A", normalizer=None):
+    """One token for each byte, after `<end>` as id 0 and `<also>` as id 1."""
+    alphabet = ["<end>", "<also>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.normalizer = normalizer
+    inner.post_processor = tokenizers.processors.TemplateProcessing(
+        template, special_tokens=[("<end>", 0), ("<also>", 1)]
+    )
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<end>")
+
+
+def portable_model(kind, **changes):
+    """Its weights and the config that it reports do not depend on the machine or the library."""
+    network = model(258, kind=kind, **changes)
+    for _, weight in sorted(network.named_parameters()):
+        values = np.random.RandomState(weight.numel()).randint(-64, 64, weight.shape) / 128
+        weight.data.copy_(torch.from_numpy(values))
+    network.config.to_dict = lambda: {"model_type": kind}
+    return network
 
 
 def language_model(**options):
