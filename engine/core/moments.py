@@ -1,6 +1,7 @@
 """Means and variances that merge without cancellation, in a fixed order so that results repeat."""
 
 from collections.abc import Iterable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 # Past these limits, 95% intervals stop covering.
 _MAX_SHARE_OF_VARIANCE = 0.5
 MAX_RELATIVE_ERROR = 0.15
+Z_95 = 1.96
 
 
 class Moments(NamedTuple):
@@ -46,6 +48,14 @@ def dominated_by_few(losses: Moments) -> np.ndarray:
     excess = (losses.largest - losses.mean) ** 2
     one_dominates = excess > _MAX_SHARE_OF_VARIANCE * losses.scatter
     return np.asarray(one_dominates | (losses.stderr > MAX_RELATIVE_ERROR * losses.mean))
+
+
+def simultaneous_z(comparisons: int) -> float:
+    """The standard errors within which this many differences all lie, with a chance of 95% or more.
+
+    This is Bonferroni's bound, which holds however the differences are correlated.
+    """
+    return NormalDist().inv_cdf(1 - 0.025 / max(comparisons, 1))
 
 
 def combine(parts: Iterable[Moments]) -> Moments:

@@ -113,10 +113,14 @@ def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
     shown = points.reset_index().to_dict("records")[: None if every_row else MAX_LINES]
 
     def span(point: dict[str, int], name: str) -> str:
-        marks = ("*" if point[f"{name}_unreliable"] else "") + (
-            "+" if point[f"{name}_at_end"] else ""
-        )
+        marks = star(point, name) + ("+" if point[f"{name}_at_end"] else "")
         return f"{point[name]} ({point[f'{name}_low']} to {point[f'{name}_high']}){marks}"
+
+    def star(point: dict[str, int], name: str) -> str:
+        return "*" if point[f"{name}_unreliable"] else ""
+
+    def with_error(point: dict[str, int], name: str) -> str:
+        return f"{point[name]:.4g} ± {point[f'{name}_stderr']:.1g}{star(point, name)}"
 
     rows = (
         [
@@ -125,10 +129,10 @@ def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
                 for key in keys
             ),
             span(point, "best_k"),
-            f"{point['best_retrieval_risk']:.4g} ± {point['best_retrieval_risk_stderr']:.1g}",
+            with_error(point, "best_retrieval_risk"),
             span(point, "peak_k"),
-            f"{point['peak_learning_risk']:.4g} ± {point['peak_learning_risk_stderr']:.1g}",
-            "yes" if point["early_ascent"] else "no",
+            with_error(point, "peak_learning_risk"),
+            ("yes" if point["early_ascent"] else "no") + star(point, "early_ascent"),
         ]
         for point in shown
     )
@@ -140,8 +144,8 @@ def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
             f"These are the first {len(shown)} of {len(points):,} points; --all prints every one."
         )
     shared.note(
-        "In brackets are the k that the error bars allow. * Rare prompts dominate at some of them. "
-        "+ They meet an end of the range of k, so the true one may lie beyond."
+        "In brackets are the k that the error bars allow. * Rare prompts dominate a risk there. "
+        "+ The k meet an end of the range of k, so the true one may lie beyond."
     )
     for text in notes_on_the_cap(result):
         shared.note(text)

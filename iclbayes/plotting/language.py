@@ -35,13 +35,14 @@ def draw_errors(axes: Axes, result: xr.Dataset) -> None:
         label = "task retrieval, with clean labels"
         curve(axes, result, "clean_error", color=MODES["retrieval"], ls=":", label=label)
     if result.sizes["k"] > 1:
-        best = result["best_k"].item()
+        best, low, high = (result[f"best_k{end}"].item() for end in ("", "_low", "_high"))
+        axes.axvspan(low, high, color="0.5", alpha=0.1, linewidth=0)
         axes.axvline(
             best,
             color="0.5",
             lw=0.8,
             ls="--",
-            label=f"best for retrieval: $k$ = {best}",
+            label=f"best for retrieval: $k$ = {best} ({low} to {high})",
             gid="landmark",
         )
     count_axis(axes, result["k"])

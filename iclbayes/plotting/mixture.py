@@ -13,16 +13,14 @@ def step_axis(axes: Axes, result: xr.Dataset) -> None:
 
 def draw_weights(axes: Axes, result: xr.Dataset, bayes: str = "bayes") -> None:
     """Each reference's weight, and what the fit leaves unexplained."""
-    steps, merged = result["step"].values, []
+    merged = []
     styles = predictor_styles([*result["predictor"].values, *result["reference"].values], bayes)
     for name in result["reference"].values:
-        one, colour = result.sel(reference=name), styles[name]["color"]
+        one = result.sel(reference=name)
         if one["merged_into"] != name:
             merged.append(f"{in_words(name)} = {in_words(one['merged_into'].item())}")
             continue
         curve(axes, one, "mixture_weight", **styles[name])
-        ends = one["mixture_weight_low"], one["mixture_weight_high"]
-        axes.fill_between(steps, *ends, color=colour, alpha=0.2, linewidth=0)
     style = {"color": "0.55", "ls": ":", "marker": "x", "label": "unexplained share"}
     curve(axes, result, "mixture_unexplained", **style)
     step_axis(axes, result)

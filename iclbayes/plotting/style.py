@@ -13,7 +13,7 @@ import xarray as xr
 from engine.core.errors import InputError
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, check_writable
-from engine.regression.risk.summary import Z_95
+from engine.core.moments import Z_95
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +25,11 @@ MODES = {"learning": "#0072B2", "retrieval": "#D55E00"}
 COLOURS = ("#AA3377", "#009E73", "#E69F00", "#56B4E9", "#999933", "#8C510A", "#332288", "#44AA99")
 _FORMATS = ("png", "pdf", "svg")
 _MAX_MARKED_POINTS = 24
+# By the ending of a flag's name: the gid of its marks, their shape, and their label in a legend.
+MARKS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "_at_end": ("diamond", {"marker": "D", "ms": 5.5}, "may lie outside the range of k"),
+    "_unreliable": ("ring", {"marker": "o"}, "dominated by rare prompts"),
+}
 _STYLE_LOCK = threading.RLock()  # All threads share matplotlib's settings.
 _STYLE: dict[Any, Any] = {
     "axes.grid": True,
@@ -116,24 +121,39 @@ def with_uncertainty(result: xr.Dataset, name: str) -> xr.Dataset:
     return result[[name + end for end in endings if not end or name + end in result]]
 
 
+def interval(result: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray] | None:
+    """The ends of a variable's span or of its 95% interval, if it has either."""
+    if f"{name}_low" in result and f"{name}_high" in result:
+        return result[f"{name}_low"], result[f"{name}_high"]
+    if f"{name}_stderr" not in result:
+        return None
+    margin = Z_95 * result[f"{name}_stderr"]
+    return result[name] - margin, result[name] + margin
+
+
+def flagged(result: xr.Dataset, name: str, ending: str = "_unreliable") -> np.ndarray:
+    """Where a variable has this flag. Older results may lack it."""
+    flags = result.get(name + ending, xr.zeros_like(result[name]))
+    return np.asarray(flags.broadcast_like(result[name]).transpose(*result[name].dims) == 1)
+
+
 def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
-    """Draw a one-dimensional variable with its 95% band, and ring the unreliable points."""
+    """Draw a one-dimensional variable with its span or 95% band, and mark the flagged points."""
     (dim,) = result[name].dims
     x, y = result[dim].values, result[name].values
     style.setdefault("color", COLOURS[0])
     style.setdefault("marker", "o" if len(x) <= _MAX_MARKED_POINTS else "")
     (line,) = axes.plot(x, y, **style)
     colour = line.get_color()
-    if f"{name}_stderr" in result:
-        margin = Z_95 * result[f"{name}_stderr"].values
-        if len(x) == 1:
-            axes.errorbar(x, y, margin, color=colour)
-        axes.fill_between(x, y - margin, y + margin, color=colour, alpha=0.2, linewidth=0)
-    if (
-        f"{name}_unreliable" in result
-        and (flagged := result[f"{name}_unreliable"].values == 1).any()
-    ):
-        axes.plot(x[flagged], y[flagged], "o", color=colour, mfc="white", mew=0.7, gid="ring")
+    if ends := interval(result, name):
+        low, high = (end.values for end in ends)
+        axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        is_drawn = np.pad(np.isfinite(y), 1)
+        if (is_alone := is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]).any():  # It has no band.
+            axes.vlines(x[is_alone], low[is_alone], high[is_alone], color=colour)
+    for ending, (gid, shape, _) in MARKS.items():
+        if (at := flagged(result, name, ending)).any():
+            axes.plot(x[at], y[at], ls="", color=colour, mfc="white", mew=0.7, gid=gid, **shape)
 
 
 def count_axis(
@@ -220,12 +240,12 @@ def as_text(name: object) -> str:
 
 
 def legend_entries(sources: Sequence["Axes"], ringed: Sequence["Axes"]) -> dict[str, Any]:
-    """Each label of the sources' curves once, and one for any rings on the other axes."""
+    """Each label of the sources' curves once, and one for each kind of mark on the other axes."""
     entries = (axes.get_legend_handles_labels() for axes in sources)
     by_label = {label: handle for found in entries for handle, label in zip(*found, strict=True)}
-    if rings := [line for each in ringed for line in each.lines if line.get_gid() == "ring"]:
-        ring = type(rings[0])([], [], ls="", marker="o", color="0.3", mfc="white")
-        by_label["dominated by rare prompts"] = ring
+    for gid, shape, label in MARKS.values():
+        if marks := [line for each in ringed for line in each.lines if line.get_gid() == gid]:
+            by_label[label] = type(marks[0])([], [], ls="", color="0.3", mfc="white", **shape)
     return by_label
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from engine.core.moments import Moments
+from engine.core.moments import Moments, simultaneous_z
 
-_Z_95 = 1.96
 LONG_NAMES = {
     "k": "in-context examples",
     "prompt": "prompt",
@@ -47,8 +46,11 @@ def with_errors(scores: xr.Dataset) -> xr.Dataset:
     # Every k has the same queries, so differences are judged prompt by prompt.
     retrieval, k = samples["retrieval_error"], scores["k"].values
     best = retrieval.mean(axis=0).argmin()
-    excess = Moments.of(retrieval - retrieval[:, [best]])
-    (candidates,) = np.nonzero(excess.mean <= _Z_95 * excess.stderr)
+    differences = retrieval - retrieval[:, [best]]
+    excess = Moments.of(differences)
+    # As in McNemar's test, the error is that under no difference, which holds for few prompts too.
+    null_stderr = np.sqrt(np.square(differences).sum(axis=0)) / len(differences)
+    (candidates,) = np.nonzero(excess.mean <= simultaneous_z(len(k) - 1) * null_stderr)
     first, last = candidates[[0, -1]]
     return result.assign(
         best_k=k[best],

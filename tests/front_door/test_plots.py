@@ -203,3 +203,61 @@ def test_a_comparisons_main_panel_shows_the_chosen_predictors_also_on_a_dark_sty
     assert labels(axes.get_legend())[:2] == ["ridge", "Bayes"]
     assert axes.get_legend().legend_handles[1].get_color() == "white"
     assert all(each.lines for each in plot(compared, predictors="ridge").axes if each.get_visible())
+
+
+@pytest.fixture(scope="module")
+def rare():
+    """Rare prompts dominate the retrieval risk at delta = 0, where the best k is the last."""
+    grid = {"prior.delta": [0, "1/16", 1], "task.label_noise": [0, 1]}
+    return sweep({"sweep": grid}, k="0..40", prompts=300)
+
+
+def marked(axes, gid):
+    return [x for line in axes.lines if line.get_gid() == gid for x in line.get_xdata()]
+
+
+@pytest.mark.parametrize("style", ["curves", "facets"])
+@pytest.mark.parametrize("name", ["best_k", "peak_k"])
+def test_a_curve_of_landmarks_shows_their_spans_and_flags(rare, style, name):
+    axes = plot(rare, variable=name, style=style, select={"label_noise": 1}).axes[0]
+    summary = iclbayes.summarize(rare).sel(label_noise=1)
+    corners = set(map(tuple, axes.collections[0].get_paths()[0].vertices))
+    ends = (summary[name + end].to_series().items() for end in ("_low", "_high"))
+    assert corners == {corner for end in ends for corner in end}
+    for gid, end in (("ring", "_unreliable"), ("diamond", "_at_end")):
+        assert marked(axes, gid) == summary.delta[summary[name + end]].values.tolist()
+        assert name == "peak_k" or 0 in marked(axes, gid)
+
+
+@pytest.mark.parametrize("name", ["best_k", "best_retrieval_risk"])
+def test_a_small_heat_map_writes_its_intervals_and_rings_its_flags(rare, name):
+    axes = plot(rare, variable=name, style="heatmap").axes[0]
+    summary = iclbayes.summarize(rare)
+    last = summary.isel(delta=-1, label_noise=-1)
+    assert axes.texts[-1].get_text() == (
+        f"{last.best_k_low.item()}-{last.best_k_high.item()}"
+        if name == "best_k"
+        else f"±{1.96 * last.best_retrieval_risk_stderr.item():.2g}"
+    )
+    (rings,) = (each for each in axes.collections if each.get_gid() == "ring")
+    flagged = np.argwhere(summary[f"{name}_unreliable"].values).tolist()
+    assert sorted(rings.get_offsets().round().tolist()) == flagged
+
+
+def test_a_large_heat_map_gets_a_map_of_its_intervals(rare):
+    options = {"style": "heatmap", "select": {"label_noise": 0}}
+    risks, widths = plot(rare, **options).axes[:2]
+    part = rare.sel(label_noise=0)
+    np.testing.assert_allclose(widths.images[0].get_array(), 3.92 * part.retrieval_risk_stderr)
+    assert len(risks.collections[0].get_offsets()) == part.retrieval_risk_unreliable.sum()
+    title = plot(rare, ax=Figure().subplots(), **options).axes[0].get_title().replace("\n", " ")
+    assert f"up to {3.92 * part.retrieval_risk_stderr.max().item():.2g} wide" in title
+
+
+def test_single_results_ring_their_flagged_posteriors():
+    urns = iclbayes.evaluate_references("urns", prompts=100)
+    ginc = iclbayes.ginc_evaluate(example_length=3, n_examples=[0, 16], prompts=100)
+    flags = urns.true_member_posterior_unreliable
+    assert marked(plot(urns).axes[2], "ring") == urns.position[flags].values.tolist() != []
+    rings = marked(plot(ginc).axes[2], "ring")
+    assert len(rings) == ginc.true_concept_posterior_unreliable.sum() > 0

@@ -1,10 +1,12 @@
 """A run's means, however they were sampled, and the variables that they give."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.moments import Moments
+from engine.core.flags import never_seen
+from engine.core.moments import MAX_RELATIVE_ERROR, Moments
 from engine.regression.config import RiskConfig
 from engine.regression.kernels.quantities import BY_COMPONENT, BY_K, RISKS
 from engine.regression.risk.reliability import unreliable
@@ -45,4 +47,22 @@ def result_arrays(
         is_precise = (mean > 0) & (stderr <= config.precision * mean) & ~estimate.unreliable
         arrays["precision_reached"] = is_precise.all(axis=1)
     theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
-    return arrays | theory, reasons
+    return arrays | diagnostic_flags(arrays) | theory, reasons
+
+
+def diagnostic_flags(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Flags for the diagnostics that rare prompts can dominate, from a run's other variables.
+
+    The kernels keep no largest value for these, so the rule is that of the relative error.
+    """
+    if "posterior_weight" not in arrays:
+        return {}
+    weight = arrays["posterior_weight"]
+    rare = np.minimum(weight, 1 - weight)  # A weight near 1 is 1 minus a mean of rare events.
+    is_rough = arrays["posterior_weight_stderr"] > MAX_RELATIVE_ERROR * rare
+    flags = {"posterior_weight_unreliable": (is_rough | never_seen(rare)) & (weight.shape[1] > 1)}
+    for mode in ("learning", "retrieval"):
+        name = f"{mode}_w_error"
+        is_rough = arrays[f"{name}_stderr"] > MAX_RELATIVE_ERROR * arrays[name]
+        flags[f"{name}_unreliable"] = is_rough | arrays[f"{mode}_risk_unreliable"]
+    return flags

@@ -27,6 +27,10 @@ LONG_NAMES = {
     "learning_w_error": "squared distance of the posterior mean of w from the task's",
     "retrieval_w_error": "squared distance of the posterior mean of w from the target's",
     "posterior_weight": "posterior weight",
+    **{
+        f"{name}_unreliable": "a few prompts dominate the mean; its error is too low"
+        for name in ("learning_w_error", "retrieval_w_error", "posterior_weight")
+    },
     "psi_mu": "Psi_mu(target, component)",
     "psi_w": "Psi_w(target, component)",
     "mu_distance": "distance of the shifted mu from the task's",

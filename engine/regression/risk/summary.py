@@ -1,6 +1,5 @@
 """The landmarks of a risk curve, with what the error bars leave open."""
 
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,7 @@ import xarray as xr
 
 from engine.core.errors import InputError
 from engine.core.io.results import ResultLike, load_result
-
-Z_95 = 1.96
+from engine.core.moments import simultaneous_z
 
 
 def summarize(result: ResultLike) -> xr.Dataset:
@@ -24,9 +22,10 @@ def summarize(result: ResultLike) -> xr.Dataset:
     -------
     xarray.Dataset
         `best_k` and `peak_k`, and the risks there. For each, `_low` and `_high` span every k that
-        the error bars, the flags and the grid's gaps allow. `_unreliable` says that the span holds
-        a flagged k, and `_at_end` that it meets an end of the range of k. `early_ascent` says that
-        the peak stands clearly above both ends of the curve.
+        the error bars, the flags and the grid's gaps allow, with 95% confidence over all the
+        comparisons. `_unreliable` says that the span holds a flagged k, and `_at_end` that it meets
+        an end of the range of k. `early_ascent` says that the peak stands clearly above both ends
+        of the curve. It and the two risks also have an `_unreliable`.
 
     Examples
     --------
@@ -46,21 +45,30 @@ def summarize(result: ResultLike) -> xr.Dataset:
         ],
         compat="override",
     )
-    z = NormalDist().inv_cdf(1 - 0.025 / curves.sizes["k"])
+    z = simultaneous_z(curves.sizes["k"])
     risks, errors = curves.learning_risk, curves.learning_risk_stderr
     margin = z * np.hypot(errors, summary.peak_learning_risk_stderr)
     is_below, k = summary.peak_learning_risk - risks > margin, curves.k.where(risks.notnull())
     is_end = (k == k.min("k")) | (k == k.max("k"))
     summary["early_ascent"] = (is_below | ~is_end).all("k")
     summary.early_ascent.attrs = {"long_name": "the learning risk rises before it falls"}
+    is_end_flagged = (_is_flagged(curves, "learning_risk") & is_end).any("k")
+    summary["early_ascent_unreliable"] = is_end_flagged | summary.peak_learning_risk_unreliable
+    summary.early_ascent_unreliable.attrs = {
+        "long_name": "rare prompts dominate the learning risk at its peak or at an end"
+    }
     return summary
+
+
+def _is_flagged(curves: xr.Dataset, name: str) -> xr.DataArray:
+    return curves.get(f"{name}_unreliable", xr.zeros_like(curves[name])) == 1
 
 
 def _extreme(curves: xr.Dataset, name: str, prefix: str, word: str, sign: int) -> xr.Dataset:
     """The landmarks of the least value of `sign` times a risk."""
     height, stderr = sign * curves[name], curves[f"{name}_stderr"]
     k = curves.k.where(height.notnull())  # A sweep's points may have different k.
-    is_flagged = curves.get(f"{name}_unreliable", xr.zeros_like(height)) == 1
+    is_flagged = _is_flagged(curves, name)
     index = height.argmin("k")
 
     def at(values: xr.DataArray, place: Any = index) -> xr.DataArray:
@@ -70,7 +78,9 @@ def _extreme(curves: xr.Dataset, name: str, prefix: str, word: str, sign: int) -
     # error can be trusted rules out others.
     trusted = height.where(~is_flagged).fillna(np.inf)
     best_trusted = trusted.argmin("k")
-    margin = Z_95 * np.hypot(stderr, at(stderr, best_trusted).fillna(0))
+    # Any of the other k might beat the true best one by chance.
+    z = xr.apply_ufunc(simultaneous_z, k.count("k") - 1, vectorize=True)
+    margin = z * np.hypot(stderr, at(stderr, best_trusted).fillna(0))
     is_candidate = height - at(trusted, best_trusted) <= margin
     first, last = k.where(is_candidate).min("k"), k.where(is_candidate).max("k")
     below, above = k.where(k < first).max("k"), k.where(k > last).min("k")
@@ -95,6 +105,7 @@ def _extreme(curves: xr.Dataset, name: str, prefix: str, word: str, sign: int) -
         ),
         f"{prefix}_{name}": (at(curves[name]), what),
         f"{prefix}_{name}_stderr": (at(stderr), f"standard error of {what}"),
+        f"{prefix}_{name}_unreliable": (at(is_flagged), f"rare prompts dominate {what}"),
     }
     return xr.Dataset(
         {
