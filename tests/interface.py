@@ -12,11 +12,12 @@ import typer
 
 import iclbayes
 from engine.core.config.schema import declared_keys
+from engine.pools.settings import MarkovConfig, UrnConfig
 from engine.regression.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from iclbayes.cli import app
 from lightning_models.config import load_train_config
-from lightning_models.settings import TrainSettings
+from lightning_models.settings import SweptComparison, TrainSettings
 
 PACKAGES = ("engine", "hmm_ginc", "lightning_models", "iclbayes")
 
@@ -66,7 +67,9 @@ def describe():
         "ginc generate": iclbayes.load_ginc,
         "train": load_train_config,
     }
+    loaders["evaluate"] = iclbayes.load_problem
     schemas = {"risk": RiskSettings, "ginc": GincSettings, "train": TrainSettings}
+    schemas |= {"markov": MarkovConfig, "urns": UrnConfig, "sweep of train": SweptComparison}
     return {
         "names": sorted(public),
         "parameters": {

@@ -1,0 +1,160 @@
+"""A tiny result of every kind, and tiny sweeps, made through the public API alone.
+
+To record them as a release makes them, check that release out, and from its folder run
+`python PATH/tiny_results.py tests/data/saved-COMMIT.tar.xz`. Its own tests supply the tiny models.
+"""
+
+import shutil
+import sys
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import iclbayes
+from tests.models import tiny as tiny_models
+from tests.support import DATA
+from tests.training import tiny
+
+GINC = {**tiny.GINC, "prompts": {"example_length": [3], "n_examples": [0, 2], "count": 20}}
+URNS = {"urns": {"colours": 3, "urns": 4}, "length": 5, "prompts": 30}
+CHAINS = {"markov": {"states": 3, "chains": 4}, "length": 5, "prompts": 30}
+RUNS = DATA / "half-run-v1"
+_TRAINING = {
+    "run": "train",
+    "network": {"layers": 1, "width": 4, "feed_forward": 4},
+    "data": {"length": 4, "batch_size": 4, "validation_size": 4},
+    "training": {"steps": 2, "snapshots": 1},
+    "device": {"accelerator": "cpu", "threads": 1},
+    "compare": {"prompts": 4},
+}
+SWEEPS = {
+    "regression": {
+        **_TRAINING,
+        "prior": {"preset": "gaussian-tasks", "dim": 2},
+        "task": {"prior": {"preset": "gaussian-tasks", "seed": 1}},
+        "curriculum": {"first_dim": 1, "first_length": 2},
+        "sweep": {"prior.components": [2], "network.architecture": ["transformer", "lstm"]},
+    },
+    "urns": {**_TRAINING, "preset": "urns-lstm", "sweep": {"urns.urns": [2], "seed": [1]}},
+    "ginc": {**_TRAINING, "ginc": GINC, "sweep": {"ginc.model.concepts": [3]}},
+    "evaluations": {"run": "evaluate", **URNS, "sweep": {"urns.alpha": [0.5, 2]}},
+}
+OWN_DATA_RUN = {key: _TRAINING[key] for key in ("network", "data", "training", "device")}
+
+
+def own_data(rng, prompts, length):
+    x = rng.standard_normal((prompts, length, 3))
+    return x, x.sum(axis=2)
+
+
+class Coin:
+    """A user's own problem: flips of a coin whose bias is uniform."""
+
+    inputs = {"vocabulary": 2}  # noqa: RUF012
+
+    def settings(self):
+        return {}
+
+    def training_batch(self, *, seed, step, size, length, rows):
+        return {"tokens": self.draw([seed, 1, step], size, length)[rows]}
+
+    def validation_set(self, *, seed, size, length, context):
+        return {"tokens": self.draw([seed, 2], size, length)}
+
+    def predictors(self):
+        return {"laplace": laplace, "fair": lambda tokens: np.full((*tokens.shape, 2), 0.5)}
+
+    def draw(self, key, size, length):
+        rng = np.random.default_rng(key)
+        return (rng.random((size, length)) < rng.random((size, 1))).astype(int)
+
+
+def laplace(tokens):
+    heads = (tokens.cumsum(axis=1) + 1) / (np.arange(1, tokens.shape[1] + 1) + 2)
+    return np.stack([1 - heads, heads], axis=-1)
+
+
+def _network(vocabulary):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return iclbayes.LSTM(vocabulary=vocabulary, width=4)
+
+
+def _mixture_fit():
+    rng = np.random.default_rng(0)
+    first, second, noise = rng.standard_normal((3, 30, 4))
+    return iclbayes.fit_mixture(0.3 * first + 0.7 * second + noise / 9, {"a": first, "b": second})
+
+
+def _training():
+    with tempfile.TemporaryDirectory() as folder:
+        return iclbayes.train(OWN_DATA_RUN, folder)
+
+
+def _language_model():
+    model, tokenizer = tiny_models.language_model(), tiny_models.tokenizer()
+    return iclbayes.lm(model, "successor", tokenizer=tokenizer, k=[0, 1], prompts=4)
+
+
+SIZES = {"k": "0..3", "prompts": 30}
+# By kind. Where a kind comes twice, a word follows it.
+RESULTS = {
+    "risk": lambda: iclbayes.risk(**SIZES, diagnostics=True, bounds=True),
+    "risk precise": lambda: iclbayes.risk(k=[0, 1], precision=0.2),
+    "sweep": lambda: iclbayes.sweep({"sweep": {"prior.delta": [0.25, 1]}}, **SIZES),
+    "summary": lambda: iclbayes.summarize(iclbayes.risk(**SIZES)),
+    "bounds": lambda: iclbayes.bounds(k="0..3"),
+    "posterior": lambda: iclbayes.posterior(None, np.eye(3), [1, 2]),
+    "scalar-demo": iclbayes.scalar_demo,
+    "evaluation": lambda: iclbayes.evaluate_references(**SIZES),
+    "evaluation shifted": lambda: iclbayes.evaluate_references(
+        {"prior": {"preset": "gaussian", "dim": 2, "sigma_y": 0.5}}, shift="orthogonal", **SIZES
+    ),
+    "evaluation own": lambda: iclbayes.evaluate(
+        lambda x, y: x[..., 0], "tetrahedron", data=own_data, **SIZES
+    ),
+    "pool-evaluation": lambda: iclbayes.evaluate_references(URNS),
+    "pool-evaluation chains": lambda: iclbayes.evaluate_references(CHAINS),
+    "pool-comparison": lambda: iclbayes.compare(_network(3), problem=URNS),
+    "comparison": lambda: iclbayes.compare(_network(2), problem=Coin(), length=5, prompts=30),
+    "comparison references": lambda: iclbayes.evaluate_references(Coin(), length=5, prompts=30),
+    "regression-comparison": lambda: iclbayes.compare(RUNS / "regression", prompts=30),
+    "mixture-fit": _mixture_fit,
+    "grid": lambda: iclbayes.sweep(SWEEPS["evaluations"]),
+    "training": _training,
+    "ginc-parameters": lambda: iclbayes.load_ginc(GINC).parameters(),
+    "ginc-inference": lambda: iclbayes.ginc_infer(None, "ar am"),
+    "ginc-score": lambda: iclbayes.ginc_score(None, ["ar am", "ak am"]),
+    "ginc-evaluation": lambda: iclbayes.ginc_evaluate(GINC, label="sampled"),
+    "ginc-orderings": lambda: iclbayes.ginc_orderings(GINC, n_examples=2, sets=2, prompts=4),
+    "ginc-theory": lambda: iclbayes.ginc_theory(GINC, prompts=4),
+    "ginc-comparison": lambda: iclbayes.compare(RUNS / "ginc", prompts=4),
+    "probe": lambda: iclbayes.probe(_network(3), URNS, length=4, prompts=60),
+    "language-model": _language_model,
+}
+
+
+@cache
+def result(name):
+    """Made once for all the tests that read it."""
+    return RESULTS[name]()
+
+
+def record(archive):
+    warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, make in RESULTS.items():
+            iclbayes.save_result(make(), Path(scratch, f"{name}.nc"))
+        (sweeps := Path(scratch, "sweeps")).mkdir()
+        for name, config in SWEEPS.items():
+            iclbayes.sweep(config, sweeps / f"{name}.nc")
+        iclbayes.train(OWN_DATA_RUN, Path(scratch, "own-data-run"), data=own_data, max_steps=1)
+        shutil.make_archive(archive.removesuffix(".tar.xz"), "xztar", scratch)
+
+
+if __name__ == "__main__":
+    record(sys.argv[1])
