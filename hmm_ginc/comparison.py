@@ -18,8 +18,9 @@ from hmm_ginc.inference import DEFAULT_EPS
 from hmm_ginc.mixture import Mixture
 from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
 from hmm_ginc.sampling import Kind, ginc_documents
-from hmm_ginc.settings import MAX_LENGTH, PromptCount
+from hmm_ginc.settings import MAX_LENGTH, PromptCount, PromptSettings
 
+_DEFAULT_PROMPTS = 500
 _MAX_PROMPTS_PER_CHECKPOINT = 200
 _MAX_PROMPTS_PER_ORDERING = 100
 _LONG_NAMES = {
@@ -46,11 +47,14 @@ def compare_ginc(
     trained: Trained,
     *,
     kind: Kind = "seen",
-    prompts: PromptCount = 500,
+    prompts: PromptCount | None = None,
     seed: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
     options: dict[str, Any] = {"kind": kind, "seed": seed, "progress": progress}
+    if prompts is None:  # A dataset's default count would take a network too long.
+        is_default = dataset.prompts.count == PromptSettings().count
+        prompts = _DEFAULT_PROMPTS if is_default else dataset.prompts.count
     bigram = Bigram(dataset)
     predictors = {"model": trained.predictor.last, "bigram": lambda ids: bigram(ids[:, -1:])[:, 0]}
     result = ginc_evaluate(dataset, predictors, prompts=prompts, **options)

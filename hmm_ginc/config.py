@@ -1,7 +1,8 @@
 """Resolving a config, a preset or a dataset's folder into one GINC dataset's definition."""
 
 import json
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import xarray as xr
 
-from engine.core.config.documents import ConfigLike, Document, load_document
+from engine.core.config.documents import Document, Level, read_document
 from engine.core.config.layers import ConfigLayer, merge, read_layer
 from engine.core.config.schema import checked, flattened
+from engine.core.config.stack import ChangedConfig, ConfigLike, Stack, load_stack, stack_of
 from engine.core.config.value_types import Seed
 from engine.core.errors import InputError, warn
 from engine.core.io.paths import PathLike, is_folder, user_path
@@ -28,6 +30,8 @@ from hmm_ginc.settings import (
 )
 
 PARAMETERS_FILE = "parameters.nc"
+FIXED_DATASET = "is a finished dataset, whose keys cannot change; give its config instead"
+_PUBLISHED_PARAMETERS = "parameters.json"
 _MATRICES = {
     "memory": (("entity", "property"), "token that the state emits"),
     "entity_transition": (("entity", "next_entity"), "entity transition probability"),
@@ -132,6 +136,14 @@ def _as_settings(model: GincModel) -> dict[str, Any]:
     return {field.name: getattr(model, field.name) for field in fields(model)}
 
 
+def is_dataset(source: Any, presets: Collection[str] = PRESETS) -> bool:
+    """Whether it names a dataset's folder. A preset's name comes before any other folder."""
+    if not is_folder(source):
+        return False
+    files = (user_path(source) / name for name in (PARAMETERS_FILE, _PUBLISHED_PARAMETERS))
+    return os.fspath(source) not in presets or any(path.exists() for path in files)
+
+
 def load_ginc(
     source: GincLike = None, *, preset: str | None = None, seed: int | str | None = None
 ) -> GincConfig:
@@ -157,7 +169,9 @@ def load_ginc(
     >>> load_ginc({"model": {"concepts": 7}}).pretraining.concepts
     7
     """
-    if is_folder(source):
+    if isinstance(source, ChangedConfig) and is_dataset(source.config):
+        raise InputError(f"--set: {source.config} {FIXED_DATASET}")
+    if is_dataset(source):
         source = _from_folder(user_path(cast(PathLike, source)))
     if isinstance(source, GincConfig):
         if preset is not None:
@@ -165,7 +179,7 @@ def load_ginc(
         config = source
     else:
         settings = {"model": source} if isinstance(source, GincModel) else source
-        config = resolve(load_document(settings, PRESETS), preset)
+        config = resolve(load_stack(settings, PRESETS).with_flags({}, preset=preset, seed=seed))
     return config if seed is None else replace(config, seed=checked("seed", Seed, seed))
 
 
@@ -176,16 +190,24 @@ def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterable[str]:
     return ()
 
 
-def resolve(
-    document: Document, preset: str | None = None, defaults: Document | None = None
-) -> GincConfig:
-    """Merge `defaults` (such as a training preset's), the preset and the document, in order."""
-    if isinstance(own := document.data.get("model"), GincModel):
-        document = replace(document, data={**document.data, "model": _as_settings(own)})
-    given = merge(read_layer(GincSettings, d) for d in (document, Document({"preset": preset})))
-    named = ConfigLayer(PRESETS[given.values.get("preset", "published")][1])
+def read_ginc_stack(stack: Stack) -> ConfigLayer:
+    """Check and merge all that the user gave. A `GincModel` may stand for its section."""
+
+    def read(document: Document) -> ConfigLayer:
+        if isinstance(own := document.data.get("model"), GincModel):
+            document = replace(document, data={**document.data, "model": _as_settings(own)})
+        return read_layer(GincSettings, document)
+
+    return merge(map(read, stack))
+
+
+def resolve(stack: Stack, defaults: Document | None = None) -> GincConfig:
+    """Merge `defaults` (such as a training preset's), the preset and the stack, in order."""
+    given = read_ginc_stack(stack)
+    preset = given.values.get("preset", "published")
+    named = ConfigLayer(PRESETS[preset][1])
     for key, value in named.values.items():
-        if preset and given.values.get(key, value) != value:
+        if given.level_of("preset") > Level.FILE and given.values.get(key, value) != value:
             warn(f"the config's {key} replaces the {value} of the preset {preset}")
     below = read_layer(GincSettings, defaults or Document({}))
     layer = merge([below.without(_outdated(below, given)), named, given])
@@ -235,23 +257,23 @@ def _model(layer: ConfigLayer) -> tuple[GincModel, int, dict[str, Any]]:
 
 def _from_folder(folder: Path) -> GincConfig:
     if not (folder / PARAMETERS_FILE).exists():
-        if not (folder / "parameters.json").exists():
+        if not (folder / _PUBLISHED_PARAMETERS).exists():
             raise InputError(
                 f"{folder}: not a complete GINC dataset; it has no {PARAMETERS_FILE}. For Xie et "
                 "al.'s own files, give the preset 'published' as the dataset: it has their matrices"
             )
         # The published matrices, whose second half is held out.
-        matrices = load_document(folder / "parameters.json")
+        matrices = read_document(folder / _PUBLISHED_PARAMETERS)
         held_out = len(matrices.data.get("property_transition") or ()) // 2
         settings = {"model": {"held_out_concepts": held_out, **matrices.data}}
         lines = {f"model.{key}": line for key, line in matrices.lines.items()}
-        return resolve(Document(settings, matrices.source, lines))
+        return resolve(stack_of(Document(settings, matrices.source, lines)))
     stored = load_result(folder / PARAMETERS_FILE, kind="ginc-parameters")
     settings = json.loads(stored.attrs["config"])
     # Use the stored matrices, since a later NumPy might draw different ones from the recipe.
     own: dict[str, Any] = {name: stored[name].values for name in _MATRICES}
     own |= {"vocabulary": stored.sizes["token"], "held_out_concepts": stored.held_out.values.sum()}
-    config = resolve(Document({**settings, "model": own}, str(folder / PARAMETERS_FILE)))
+    config = resolve(stack_of(Document({**settings, "model": own}, str(folder / PARAMETERS_FILE))))
     if "memory" in settings["model"]:
         return config
     vars(config.model)["_recipe"] = settings["model"]

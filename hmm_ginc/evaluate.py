@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from engine.core.config.layers import overridden
+from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
@@ -55,6 +56,7 @@ def with_grid(
 
 
 @check_arguments
+@records_arguments("dataset", "predictors", "kind", "label", "eps")
 def ginc_evaluate(
     dataset: GincLike = None,
     predictors: NextTokens = None,

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice, Number
 from engine.core.errors import InputError, warn
@@ -55,6 +56,7 @@ def bayes_mixture(
 
 
 @check_arguments
+@records_arguments("dataset", "predictor", "eps", "example_length")
 def ginc_infer(
     dataset: GincLike,
     sequences: Any,
@@ -136,6 +138,7 @@ def ginc_infer(
 
 
 @check_arguments
+@records_arguments("dataset", "eps")
 def ginc_score(
     dataset: GincLike, documents: Any, *, eps: Eps = 0.0, threads: int | str | None = None
 ) -> xr.Dataset:

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice, Integer
 from engine.core.io.results import labelled
@@ -30,6 +31,9 @@ ORDERING_NAMES = {
 
 
 @check_arguments
+@records_arguments(
+    "dataset", "predictors", "n_examples", "example_length", "sets", "prompts", "kind", "eps"
+)
 def ginc_orderings(
     dataset: GincLike = None,
     predictors: NextTokens = None,

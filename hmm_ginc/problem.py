@@ -2,19 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from engine.core.config.documents import Document, load_document
+from engine.core.config.documents import Document, read_document
+from engine.core.config.layers import ConfigLayer
+from engine.core.config.stack import Stack, stack_of
 from engine.core.errors import unknown
-from engine.core.io.paths import is_folder, user_path
+from engine.core.io.paths import user_path
 from engine.core.problem import Arrays, BuiltInProblem, as_subclass
 from engine.core.seeds import TRAINING, generator
 from hmm_ginc.baselines import Bigram, MixturePredictor, bayes_losses
 from hmm_ginc.comparison import compare_ginc, validation_documents
-from hmm_ginc.config import GincConfig, load_ginc, resolve
+from hmm_ginc.config import (
+    FIXED_DATASET,
+    GincConfig,
+    is_dataset,
+    load_ginc,
+    read_ginc_stack,
+    resolve,
+)
 from hmm_ginc.evaluate import ginc_evaluate
 from hmm_ginc.inference import DEFAULT_EPS
 from hmm_ginc.mixture import Mixture
@@ -37,6 +47,9 @@ class GincProblem(GincConfig):
     @property
     def evaluation_prompts(self) -> int:
         return self.prompts.count
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        return self.settings()
 
     def training_batch(
         self, *, seed: int, step: int, size: int, length: int, rows: slice
@@ -88,27 +101,55 @@ def _problem(config: GincConfig, folder: str | None = None) -> GincProblem:
 
 
 def load_ginc_problem(source: Any, preset: str | None = None) -> GincProblem:
-    folder = os.path.abspath(user_path(source)) if is_folder(source) else None
+    folder = os.path.abspath(user_path(source)) if is_dataset(source) else None
     return _problem(load_ginc(source, preset=preset), folder)
 
 
-def _from_sections(preset: Document, document: Document) -> GincProblem:
-    """`ginc` is a dataset's folder, a GINC preset's name, or a GINC config or its file."""
-    own = document.data.get("ginc") or {}
-    defaults = preset.section("ginc")
-    if isinstance(own, Mapping):
-        return _problem(resolve(document.section("ginc"), defaults=defaults))
+def _section(stack: Stack) -> Stack | GincConfig | str:
+    """A training config's `ginc` as a config of its own, or else as a dataset or its folder.
+
+    Each document gives keys, or replaces the section by a file, a preset's name or a dataset.
+    """
+    section: Stack | GincConfig | str = stack_of(stack.file.only(()))
+    for document in stack:
+        own = document.data.get("ginc")
+        if isinstance(own, Mapping) and isinstance(section, Stack):
+            section = section.then(document.section("ginc"))
+        elif isinstance(own, Mapping):
+            raise document.error("ginc", FIXED_DATASET)
+        elif own:
+            section = _named_section(own, document)
+    return section
+
+
+def _named_section(own: Any, document: Document) -> Stack | GincConfig | str:
+    if isinstance(own, GincModel):
+        return stack_of(Document({"model": own}))
     if not isinstance(own, str | os.PathLike):
-        return load_ginc_problem(own)
-    for path in (user_path(document.source or ".").parent / user_path(own), user_path(own)):
-        if os.path.isdir(path):
-            return load_ginc_problem(path)
-        if os.path.isfile(path):
-            return _problem(resolve(load_document(path), defaults=defaults))
-    if os.fspath(own).strip().lower() not in PRESETS:
+        return load_ginc(own)
+    name = os.fspath(own).strip().lower()
+    for path in (document.folder / user_path(own), user_path(own)):
+        if is_dataset(path, [os.fspath(path)] if name in PRESETS else []):
+            return os.path.abspath(path)
+        if os.path.exists(path) and not os.path.isdir(path):
+            return stack_of(read_document(path))
+    if name not in PRESETS:
         problem = f"is not a folder or a file, and is an {unknown('preset', own, PRESETS)}"
         raise document.error("ginc", problem)
-    return _problem(resolve(Document({"preset": os.fspath(own)}), defaults=defaults))
+    return stack_of(replace(document, data={"preset": name}))
+
+
+def _read_sections(stack: Stack) -> ConfigLayer:
+    section = _section(stack)
+    if isinstance(section, Stack):
+        return ConfigLayer({"ginc": read_ginc_stack(section).as_config()})
+    return ConfigLayer({"ginc": section if isinstance(section, str) else section.settings()})
+
+
+def _from_sections(preset: Document, stack: Stack) -> GincProblem:
+    if isinstance(section := _section(stack), Stack):
+        return _problem(resolve(section, preset.section("ginc")))
+    return load_ginc_problem(section)
 
 
 def _evaluate(
@@ -121,20 +162,25 @@ GINC = BuiltInProblem(
     name="ginc",
     problem_class=GincProblem,
     load=load_ginc_problem,
-    recognises=lambda source: isinstance(source, GincConfig | GincModel) or is_folder(source),
+    recognises=lambda source, presets: (
+        isinstance(source, GincConfig | GincModel) or is_dataset(source, presets)
+    ),
     evaluate=_evaluate,
     command="ginc generate",
     schema=GincSettings,
+    read=read_ginc_stack,
+    flag_keys={"preset": "preset", "prompts": "prompts.count", "seed": "seed"},
     presets={name: summary for name, (summary, _) in PRESETS.items()},
     preset_settings=lambda name: load_ginc(preset=name).settings(),
     training_presets=TRAINING_PRESETS,
     sections={
         "ginc": "GINC: a GINC config or its file, a GINC preset's name, or a dataset's folder"
     },
+    read_sections=_read_sections,
     from_sections=_from_sections,
     to_sections=lambda problem: {"ginc": problem.settings()},
     to_record=lambda problem: {"ginc_folder": problem.folder},
     from_record=lambda sections, record: _problem(
-        resolve(sections.section("ginc")), record.get("ginc_folder")
+        resolve(stack_of(sections.section("ginc"))), record.get("ginc_folder")
     ),
 )

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Number
 from engine.core.io.results import labelled
@@ -32,6 +33,7 @@ _LONG_NAMES = {
 
 
 @check_arguments
+@records_arguments("dataset", "eps", "prompts")
 def ginc_theory(
     dataset: GincLike = None,
     *,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from pydantic.fields import FieldInfo
 
 from engine.core.config.documents import Document, leaves
 from engine.core.config.schema import declared_keys
+from engine.core.config.stack import Stack
 from engine.core.config.value_types import as_list
 from engine.core.problem import BuiltInProblem
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
 from iclbayes.installation import require_training
 from iclbayes.problems import evaluate_references
-from lightning_models.any_problem import identify
+from lightning_models.any_problem import problem_of
 from lightning_models.config import KEYS, PresetName
 from lightning_models.problems import BUILT_IN
 from lightning_models.settings import SweptComparison
@@ -28,18 +29,17 @@ _SECONDS_TIMED = 0.2
 @dataclass(frozen=True)
 class Evaluation:
     problem: Any
-    given: Mapping[str, Any]  # Defaults differ by experiment, so what was given counts too.
-    predictors: Any
     run_identity = None
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return {"problem": self.problem.settings(), "given": self.given, "names": self.predictors}
+        return {"evaluation": self.problem.evaluation_settings()}
+
+    def is_trained(self, folder: Path) -> bool:
+        return True
 
     def run(self, folder: Path, threads: int, progress: bool, **sizes: Any) -> xr.Dataset:
-        return evaluate_references(
-            self.problem, predictors=self.predictors, threads=threads, progress=progress, **sizes
-        )
+        return evaluate_references(self.problem, threads=threads, progress=progress, **sizes)
 
     def cost(self, folder: Path, threads: int) -> tuple[float, float]:
         size = self.run(folder, threads, False, prompts=2).nbytes  # This also compiles.
@@ -51,14 +51,14 @@ class Evaluation:
         return seconds * max(1, self.problem.evaluation_prompts / prompts), size
 
 
-def experiment_grid(run: str, document: Document, flags: Mapping[str, Any]) -> ExperimentGrid:
-    experiment = _training() if run == "train" else _evaluation(document)
-    return load_experiment_grid(experiment, document, flags)
+def experiment_grid(run: str, stack: Stack, flags: Mapping[str, Any]) -> ExperimentGrid:
+    experiment = _training() if run == "train" else _evaluation(stack)
+    return load_experiment_grid(experiment, stack, flags)
 
 
 def _training() -> Experiment:
     require_training("a sweep of train")
-    from lightning_models.sweeping import resolve_training
+    from lightning_models.sweeping import given_sweep_settings, resolve_training
 
     keys = {
         k: f for k, f in KEYS.items() if f.annotation and not k.startswith(("device", "tensor"))
@@ -67,7 +67,7 @@ def _training() -> Experiment:
     for built_in in BUILT_IN:
         keys |= _training_keys(built_in)
     flags = {"k": "compare.k", "prompts": "compare.prompts", "seed": "seed"}
-    return Experiment("train", keys, resolve_training, flags)
+    return Experiment("train", keys, resolve_training, given_sweep_settings, flags)
 
 
 def _training_keys(built_in: BuiltInProblem) -> dict[str, FieldInfo]:
@@ -83,39 +83,28 @@ def _training_keys(built_in: BuiltInProblem) -> dict[str, FieldInfo]:
     return keys
 
 
-def _evaluation(document: Document) -> Experiment:
-    built_in = _problem_of(document)
-
-    def resolve(point: Document) -> Evaluation:
-        config = point.without(["predictors"])
-        given = {
-            key: value for key, value in leaves(config.data) if isinstance(value, int | float | str)
-        }
-        return Evaluation(built_in.load(config, None), given, point.data.get("predictors"))
-
-    keys = declared_keys(built_in.schema)
-    names = {
-        "k": "k",
-        "prompts": "prompts.count" if "prompts.count" in keys else "prompts",
-        "seed": "seed",
-    }
+def _evaluation(stack: Stack) -> Experiment:
+    built_in = _swept_problem(stack)
+    flags = {n: key for n, key in built_in.flag_keys.items() if n in ("k", "prompts", "seed")}
     return Experiment(
-        "evaluate", keys, resolve, {f: key for f, key in names.items() if key in keys}
+        "evaluate",
+        declared_keys(built_in.schema),
+        lambda point: Evaluation(built_in.load(point, None)),
+        lambda given: built_in.read(given).as_config(),
+        flags,
     )
 
 
-def _problem_of(document: Document) -> BuiltInProblem:
-    """Told by the config's keys, the swept ones included."""
-    section = document.data.get("sweep")
-    swept = dict(leaves(section)) if isinstance(section, Mapping) else {}
+def _swept_problem(stack: Stack) -> BuiltInProblem:
+    """Infer the problem from the config's keys, including swept keys."""
     named: dict[str, Any] = {}
-    for path, values in swept.items():
-        for key in (path, path.partition(".")[2]):  # The second, in case it is under a group.
-            if any(key in declared_keys(each.schema) for each in BUILT_IN):
-                named[key] = next(iter(as_list(values)), None) if key == "preset" else None
-                break
-    base = document.without(["sweep", "run", "predictors"])
-    built_in = identify(replace(base, data={**base.data, **named}), None)[0]
+    for section in (each.data.get("sweep") for each in stack):
+        for path, values in leaves(section) if isinstance(section, Mapping) else ():
+            for key in (path, path.partition(".")[2]):  # The second, in case it is under a group.
+                if any(key in declared_keys(each.schema) for each in BUILT_IN):
+                    named[key] = next(iter(as_list(values)), None) if key == "preset" else None
+                    break
+    built_in = problem_of(stack.without(["sweep", "run"]).then(Document(named)))
     if built_in is None:
-        raise document.error("run", "evaluate takes a problem's own config, and this is training's")
+        raise stack.error("run", "evaluate takes a problem's own config, and this is training's")
     return built_in

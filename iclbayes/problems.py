@@ -1,6 +1,5 @@
 """Scoring predictors on any problem: users' own, or the problem's references."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,10 @@ import numpy as np
 import xarray as xr
 
 from engine.core.comparison import evaluate_by_position
+from engine.core.config.documents import Level
+from engine.core.config.reruns import records_arguments
+from engine.core.config.stack import Stack
+from engine.core.errors import warn
 from engine.core.problem import Problem, applicable_options
 from engine.core.resources import thread_limit
 from engine.regression.config import RiskConfig
@@ -18,6 +21,7 @@ from lightning_models.any_problem import identify, load_identified, load_problem
 from lightning_models.problems import built_in_of
 
 
+@records_arguments("config", "predictors", "data")
 def evaluate(
     predictors: Mapping[str, Callable[..., Any]] | Callable[..., Any],
     config: Any = None,
@@ -82,30 +86,59 @@ def evaluate(
     >>> result.predictor.values.tolist()
     ['model', 'bayes']
     """
-    is_a_problem = hasattr(config, "training_batch") and not REGRESSION.recognises(config)
-    built_in, source, named = (None, config, preset) if is_a_problem else identify(config, preset)
-    options: dict[str, Any] = {
-        "data": data,
-        "delta": delta,
-        "k": k,
-        "prompts": prompts,
-        "seed": seed,
-    }
+    options: dict[str, Any] = {"delta": delta, "k": k, "prompts": prompts, "seed": seed}
+    is_a_problem = hasattr(config, "training_batch") and not isinstance(config, RiskConfig)
+    built_in, source, _ = (None, config, preset) if is_a_problem else identify(config, preset)
     if built_in is not REGRESSION:
-        config = (
-            load_problem(config, preset=preset)
-            if is_a_problem
-            else load_identified(built_in, source, named)
-        )
-        built_in, preset = built_in_of(config), None
-    elif not (config is None or (isinstance(config, str) and not source.source)):
+        config, options = _with_options(source, preset, options | {"length": length})
+        built_in, preset, length = built_in_of(config), None, options.pop("length")
+    elif config is not None:
         config = source  # A pipe can be read only once.
     if built_in is REGRESSION or isinstance(config, RiskConfig):
         applicable_options(evaluate_regression, length=length)
         return evaluate_regression(
-            predictors, config, preset=preset, **options, threads=threads, progress=progress
+            predictors,
+            config,
+            data=data,
+            preset=preset,
+            **options,
+            threads=threads,
+            progress=progress,
         )
-    return _evaluate(config, threads, progress, own=predictors, length=length, **options)
+    return _evaluate(config, threads, progress, own=predictors, data=data, length=length, **options)
+
+
+def _with_options(
+    config: Any, preset: str | None, options: dict[str, Any]
+) -> tuple[Problem, dict[str, Any]]:
+    """The problem to evaluate, and the options, which a training config's seed may complete."""
+    if hasattr(config, "training_batch"):
+        return load_problem(config, preset=preset), options
+    built_in, source, preset = identify(config, preset)
+    if isinstance(source, Stack) and built_in:
+        flags = {name: value for name, value in options.items() if name in built_in.flag_keys}
+        source = source.with_flags(built_in.flag_keys, **flags)
+    elif isinstance(source, Stack):
+        source = source.with_flags({}, seed=options["seed"])
+    problem = load_identified(built_in, source, preset)
+    if built_in is None:
+        options = options | {"seed": _seed_of_a_training_config(source, problem)}
+    return problem, options
+
+
+def _seed_of_a_training_config(stack: Stack, problem: Problem) -> Any:
+    """Its `seed` draws the prompts. Its other keys are for training, so `--set` cannot use them."""
+    built_in = built_in_of(problem)
+    used = {"preset", "seed", *(built_in.sections if built_in else ())}
+    for document in stack:
+        if document.level == Level.SET and (unused := [k for k in document.data if k not in used]):
+            raise document.error(unused[0], "is for training, and does not change an evaluation")
+    seed, own = stack.get("seed"), getattr(problem, "seed", 0)
+    if own and seed is not None and not any("seed" in each.data for each in list(stack)[1:]):
+        if str(seed) != str(own):  # GINC's section has a seed of its own for the prompts.
+            warn(f"the prompts have the dataset's seed {own}; for the seed {seed}, give --seed")
+        return None
+    return seed
 
 
 def _evaluate(problem: Problem, threads: Any, progress: bool, **options: Any) -> xr.Dataset:
@@ -116,6 +149,7 @@ def _evaluate(problem: Problem, threads: Any, progress: bool, **options: Any) ->
     return result
 
 
+@records_arguments("config")
 def evaluate_references(
     config: Any = None,
     *,
@@ -165,10 +199,7 @@ def evaluate_references(
     xarray.Dataset
         The variables of `evaluate`.
     """
-    problem = load_problem(config, preset=preset)
-    if isinstance(predictors, str):
-        predictors = re.split(r"[\s,]+", predictors.strip(" ,").lower().replace("-", "_"))
-    sizes = {"k": k, "length": length, "prompts": prompts, "seed": seed}
-    return _evaluate(
-        problem, threads, progress, predictors=predictors, delta=delta, shift=shift, **sizes
-    )
+    options = {"predictors": predictors, "delta": delta, "shift": shift}
+    options |= {"k": k, "length": length, "prompts": prompts, "seed": seed}
+    problem, options = _with_options(config, preset, options)
+    return _evaluate(problem, threads, progress, **options)

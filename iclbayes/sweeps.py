@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from engine.core.config.array_keys import files_named_in
-from engine.core.config.documents import ConfigLike, Document
 from engine.core.config.schema import check_arguments, checked
+from engine.core.config.stack import ConfigLike, Stack
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
-from engine.core.io.paths import PathLike, check_not_an_input, real_path
+from engine.core.io.paths import PathLike, real_path, reserved_outputs
 from engine.core.io.results import check_result_path, save_result
 from engine.core.progress import kept_if_interrupted
 from engine.core.resources import Threads, thread_count
-from engine.regression.config import config_document
+from engine.regression.config import load_risk_stack
 from engine.sweeps import experiments
+from engine.sweeps.grid import load_grid
 from engine.sweeps.run import SweepPlan, plan_risks, sweep_risks
 from iclbayes.experiments import experiment_grid
 
@@ -69,16 +69,18 @@ def sweep(
     """
     if workers is not None and scheduler is not None:
         raise InputError("workers: contradicts scheduler; give only one of them")
-    run, document = _read(config, output)
+    run, stack = _read(config, output)
     if run == "train" and output is None:
         raise InputError("output: is missing; a sweep of training keeps its runs beside it")
     store = _store(run, output)
-    with kept_if_interrupted(
-        lambda: f"the finished work is in {store}" if store and store.exists() else None
-    ):
+
+    def kept() -> str | None:
+        return f"the finished work is in {store}" if store and store.exists() else None
+
+    with reserved_outputs(output), kept_if_interrupted(kept):
         if run == "risk":
-            return sweep_risks(document, output, workers, scheduler, threads, progress, flags)
-        grid, cores = experiment_grid(run, document, flags), thread_count(threads)
+            return sweep_risks(stack, output, workers, scheduler, threads, progress, flags)
+        grid, cores = experiment_grid(run, stack, flags), thread_count(threads)
         result = experiments.run_experiments(grid, store, workers, scheduler, cores, progress)
     if output is not None:
         save_result(result, output)
@@ -112,11 +114,12 @@ def plan_sweep(
     SweepPlan
         The grid, the result's size and the time that is left.
     """
-    run, document = _read(config, output)
-    if run == "risk":
-        return plan_risks(document, output, threads, flags)
-    grid, cores = experiment_grid(run, document, flags), thread_count(threads)
-    points = experiments.check_points(grid, _store(run, output) or Path(os.devnull), False)
+    run, stack = _read(config, output)
+    with reserved_outputs(output):
+        if run == "risk":
+            return plan_risks(stack, output, threads, flags)
+        grid, cores = experiment_grid(run, stack, flags), thread_count(threads)
+        points = experiments.check_points(grid, _store(run, output) or Path(os.devnull), False)
     missing = experiments.missing_points(points)
     seconds, size = experiments.estimate_cost(grid, missing, cores)
     unsaved = {point.result for point in missing}
@@ -124,16 +127,24 @@ def plan_sweep(
     return SweepPlan(grid.values(), len(grid), saved, int(size), seconds, cores, run)
 
 
-def _read(config: ConfigLike, output: PathLike | None) -> tuple[str, Document]:
-    document = config_document(config)
+def check_axes(config: ConfigLike, threads: Any = None, **flags: Any) -> None:
+    run, stack = _read(config, None)
+    if run == "risk":
+        load_grid(stack, **flags)
+    else:
+        experiment_grid(run, stack, flags)
+
+
+def _read(config: ConfigLike, output: PathLike | None) -> tuple[str, Stack]:
+    with reserved_outputs(output):
+        stack = load_risk_stack(config)
     try:
-        run = checked("run", _Run, document.data.get("run") or "risk")
+        run = checked("run", _Run, stack.get("run") or "risk")
     except InputError as error:
-        raise document.error("run", str(error).removeprefix("run: ")) from None
+        raise stack.error("run", str(error).removeprefix("run: ")) from None
     if output is not None:
-        check_not_an_input(output, (config, *files_named_in(document)))
         check_result_path(output)
-    return run, document
+    return run, stack
 
 
 def _store(run: str, output: PathLike | None) -> Path | None:

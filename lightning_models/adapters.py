@@ -92,7 +92,7 @@ def regression_predictor(network: nn.Module) -> Callable[[Any, Any], np.ndarray]
 
 
 def ginc_predictor(
-    network: nn.Module, offset: int | None = None
+    network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Wrap a token network as a predictor for `ginc_evaluate`.
 
@@ -105,6 +105,9 @@ def ginc_predictor(
         The network's id of the problem's token 0. The ids below it are dropped, and the others'
         probabilities renormalised. The default is 1 for a Hugging Face model, as in a dataset's
         `tokenizer.json`, and otherwise 0.
+    vocabulary : int, optional
+        The problem's number of tokens, for a network whose vocabulary is padded. The ids past
+        those are dropped too.
 
     Returns
     -------
@@ -112,7 +115,7 @@ def ginc_predictor(
         Maps token ids (prompts, length) to next-token probabilities (prompts, vocabulary). Its
         `context` attribute is the network's, or None.
     """
-    network = token_network(bare_network(network), offset)
+    network = token_network(bare_network(network), offset, vocabulary)
 
     def predictor(tokens: np.ndarray) -> np.ndarray:
         return in_batches(
@@ -124,7 +127,7 @@ def ginc_predictor(
 
 
 def token_predictor(
-    network: nn.Module, offset: int | None = None
+    network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Wrap a token network as a predictor for `evaluate`, on any problem of tokens.
 
@@ -135,6 +138,8 @@ def token_predictor(
         in evaluation mode, on its own device.
     offset : int, optional
         As in `ginc_predictor`: by default 1 for a Hugging Face model, and otherwise 0.
+    vocabulary : int, optional
+        As in `ginc_predictor`: it drops the padding of a padded vocabulary.
 
     Returns
     -------
@@ -142,7 +147,7 @@ def token_predictor(
         Maps token ids (prompts, length) to probabilities (prompts, length, vocabulary), where row
         t has seen tokens 0 to t. Its `context` attribute is the network's, or None.
     """
-    return TokenPredictor(token_network(bare_network(network), offset))
+    return TokenPredictor(token_network(bare_network(network), offset, vocabulary))
 
 
 class TokenPredictor:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from engine.core.config.documents import leaves, load_document
+from engine.core.config.documents import Document
 from engine.core.config.schema import declared_keys
+from engine.core.config.stack import ChangedConfig, Stack, load_stack, preset_named, stack_of
 from engine.core.errors import unknown
 from engine.core.problem import BuiltInProblem, Problem
 from lightning_models.config import KEYS, load_train_config
@@ -42,23 +43,32 @@ def load_identified(built_in: BuiltInProblem | None, source: Any, preset: str | 
 
 def identify(config: Any, preset: str | None) -> tuple[BuiltInProblem | None, Any, str | None]:
     """Whose config this is (None for training's), the config once read, and its preset."""
+    names = preset_names()
+    inner = config.config if isinstance(config, ChangedConfig) else config
     for candidate in BUILT_IN:
-        if candidate.recognises(config):
+        if candidate.recognises(inner, names):
             return candidate, config, preset
-    document = load_document(config, preset_names())
-    if isinstance(config, str) and not document.source and preset is None:  # A preset's name.
-        document = load_document(None)
-        preset = config
-    name = str(preset or document.data.get("preset") or "").strip().lower()
-    if name and name not in preset_names():
-        source = load_document(None) if preset else document
-        raise source.error("preset", unknown("preset", name, preset_names()))
+    named = preset_named(config, names)
+    owner = _owner_of(named)
+    stack = load_stack(config, names, owner.flag_keys["preset"] if owner else "preset")
+    return problem_of(stack, preset or named), stack, preset
 
-    keys = {key for key, _ in leaves(document.data)} | document.data.keys()
-    if name:
-        built_in = next((each for each in BUILT_IN if name in each.presets), None)
-    else:
-        built_in = max(BUILT_IN, key=lambda each: len(keys & declared_keys(each.schema).keys()))
-        if document.data.keys() & KEYS.keys() - built_in.schema.model_fields.keys():
-            built_in = None  # It has keys that only a training config has.
-    return built_in, document, preset
+
+def problem_of(stack: Stack, preset: str | None = None) -> BuiltInProblem | None:
+    """The problem that has the preset, or else the one that declares most of the keys.
+
+    It is None for a training config.
+    """
+    if name := str(preset or stack.get("preset") or "").strip().lower():
+        if name not in preset_names():
+            source = stack_of(Document({})) if preset else stack
+            raise source.error("preset", unknown("preset", name, preset_names()))
+        return _owner_of(name)
+    keys = stack.keys()
+    built_in = max(BUILT_IN, key=lambda each: len(keys & declared_keys(each.schema).keys()))
+    only_for_training = KEYS.keys() - declared_keys(built_in.schema).keys()
+    return None if any("." not in key for key in keys & only_for_training) else built_in
+
+
+def _owner_of(preset: str | None) -> BuiltInProblem | None:
+    return next((each for each in BUILT_IN if preset in each.presets), None)

@@ -6,7 +6,7 @@ from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
 from engine.core.problem import Problem
 from engine.regression.config import PriorLike, load_prior
-from engine.regression.own_prompts import DrawPrompts, OwnPrompts, signature_of
+from engine.regression.own_prompts import DrawPrompts, OwnPrompts, short_signature
 from engine.regression.problem import load_regression
 from hmm_ginc.config import GincLike
 from hmm_ginc.problem import load_ginc_problem
@@ -50,7 +50,7 @@ class RegressionData(ProblemData):
         self.prior = load_prior(prior)
         problem: Problem = load_regression(self.prior)
         if data is not None:
-            signature_of(data, self.prior.dim, checked("length", Count, length))  # Checks it.
+            short_signature(data, self.prior.dim, checked("length", Count, length))  # Checks it.
             problem = OwnPrompts(problem, data)
         super().__init__(problem, length, batch_size, validation_size, seed, curriculum=curriculum)
 

@@ -12,17 +12,18 @@ from torch import nn
 from engine.core.batches import takes_vectors
 from engine.core.comparison import compare_by_position
 from engine.core.config.documents import to_json
+from engine.core.config.stack import load_stack
 from engine.core.errors import InputError
 from engine.core.gather import gather
 from engine.core.io.paths import PathLike, real_path
 from engine.core.problem import Problem, Trained, applicable_options
-from engine.core.resources import thread_count
 from lightning_models.adapters import TokenPredictor, regression_predictor
 from lightning_models.any_problem import load_problem
-from lightning_models.fit import torch_settings
+from lightning_models.devices import device_record
 from lightning_models.hugging_face import context_of
 from lightning_models.runs import RunDirectory
 from lightning_models.sources import is_run_directory, open_source
+from lightning_models.torch_settings import torch_settings
 
 
 def compare(
@@ -30,6 +31,7 @@ def compare(
     *,
     problem: Any = None,
     offset: int | str | None = None,
+    vocabulary: int | str | None = None,
     k: Any = None,
     task: Any = None,
     data: Any = None,
@@ -57,6 +59,8 @@ def compare(
         again, with the same settings. See docs/problems.md.
     offset : int, optional
         For a token network of your own: its id of the problem's token 0, as in `ginc_predictor`.
+    vocabulary : int, optional
+        For one whose vocabulary is padded: the problem's number of tokens. Later ids are dropped.
     k : int, str or sequence of int, optional
         For regression: the numbers of in-context examples. The default is the trained range.
     task : Task, mapping, str or path, optional
@@ -71,7 +75,7 @@ def compare(
         most seen in training, or for a network of your own the config's, cut to its context.
     prompts : int, optional
         The number of prompts. The default is 20,000 for regression, 500 per cell of the grid for
-        GINC, and otherwise 2,000.
+        GINC, and otherwise 2,000. A `problem` whose config gives a number replaces those.
     seed : int, optional
         The seed of the prompts. The default is that of the GINC dataset, or else 0.
     checkpoints : bool, default True
@@ -90,9 +94,13 @@ def compare(
         and those of `fit_mixture` by step. For regression, `bayes_gap` (k,) is the model's alone.
         docs/results.md lists the rest.
     """
+    # These are read once for all the runs, since either may be a pipe.
+    problem = None if problem is None else load_problem(problem)
+    task = load_stack(task) if isinstance(task, str | os.PathLike) else task
     options = {"k": k, "task": task, "data": data, "kind": kind, "length": length}
     options |= {"prompts": prompts, "seed": seed}
-    one = partial(_compare, problem, offset, checkpoints, accelerator, threads, progress, options)
+    ids = {"offset": offset, "vocabulary": vocabulary}
+    one = partial(_compare, problem, ids, checkpoints, accelerator, threads, progress, options)
     if isinstance(folder, str | os.PathLike | Mapping | nn.Module) or not isinstance(
         folder, Iterable
     ):
@@ -117,7 +125,7 @@ def comparison_of(problem: Problem) -> Callable[..., xr.Dataset]:
 
 def _compare(
     problem: Any,
-    offset: Any,
+    ids: Mapping[str, Any],
     checkpoints: bool,
     accelerator: str,
     threads: int | str | None,
@@ -125,9 +133,9 @@ def _compare(
     options: dict[str, Any],
     given: Any,
 ) -> xr.Dataset:
-    source = open_source(given, problem, offset, checkpoints, accelerator)
+    source = open_source(given, problem, ids, checkpoints, accelerator)
     if source.config and problem is not None:
-        config = replace(source.config, problem=load_problem(problem))
+        config = replace(source.config, problem=problem)
         remedy = "pass the problem that it was trained on"
         RunDirectory(given).check_same_run(source.config, config, remedy)
         source = replace(source, problem=config.problem, config=config)
@@ -147,11 +155,12 @@ def _compare(
             )
     comparison = comparison_of(source.problem)
     options = applicable_options(comparison, **options)
-    with torch_settings(thread_count(threads)):
+    with torch_settings(threads):
         result: xr.Dataset = comparison(trained, **options, progress=progress)
     return result.assign_attrs(
         evaluation_config=result.attrs.get("config", "{}"),
         config=to_json(source.settings()),
         step=source.step,
         planned_steps=planned_steps,
+        **device_record(source.network),
     )

@@ -4,7 +4,6 @@ A step's batch depends on the seed and the step alone. Ranks and accumulation ta
 neither they nor a resume change what a run sees.
 """
 
-import inspect
 import itertools
 import zlib
 from collections.abc import Iterator, Mapping
@@ -31,7 +30,7 @@ from engine.core.problem import Arrays, Problem, takes_option
 from engine.core.resources import ordered_map
 from engine.core.seeds import TRAINING, generator
 from lightning_models.modules import Batch
-from lightning_models.problems import built_in_of, check_problem
+from lightning_models.problems import built_in_of, can_draw_by_row, check_problem
 from lightning_models.settings import Draws, Target, TrainSettings
 
 _CANNOT_NARROW = (
@@ -109,7 +108,7 @@ class ProblemData(LightningDataModule):
         if self.curriculum and not takes_vectors(problem):
             raise InputError("curriculum: is for problems of vectors, and this has tokens")
         self._options = {}
-        if draws == "by-row" and "by_row" in inspect.signature(problem.training_batch).parameters:
+        if draws == "by-row" and can_draw_by_row(problem):
             self._options["by_row"] = True
         if target == "noiseless":
             if fixed or not takes_option(problem.training_batch, "noiseless"):

@@ -1,5 +1,6 @@
 """The table of our own problems, and how a run records any problem. Nothing here imports torch."""
 
+import inspect
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from engine.core.config.value_types import Count
 from engine.core.errors import InputError, quoted
 from engine.core.problem import BuiltInProblem, Problem
 from engine.pools.problem import MARKOV, URN
-from engine.regression.own_prompts import DrawPrompts, OwnPrompts, signature_of
+from engine.regression.own_prompts import DrawPrompts, OwnPrompts, full_signature, short_signature
 from engine.regression.problem import REGRESSION
 from hmm_ginc.problem import GINC
+from lightning_models.settings import DataSettings
 
 BUILT_IN = (REGRESSION, GINC, MARKOV, URN)  # The first is the default.
 PRESETS = {name: preset for each in BUILT_IN for name, preset in each.training_presets.items()}
@@ -41,11 +43,22 @@ def check_problem(problem: Any) -> Problem:
     return problem
 
 
-def with_own_prompts(problem: Problem, function: DrawPrompts, length: int) -> tuple[Problem, str]:
+def can_draw_by_row(problem: Problem) -> bool:
+    return "by_row" in inspect.signature(problem.training_batch).parameters
+
+
+def with_own_prompts(
+    problem: Problem, function: DrawPrompts, sizes: DataSettings, stored: str | None
+) -> tuple[Problem, str]:
     """The problem with its sequences from a user's callable, and that callable's signature."""
     if built_in_of(problem) is not REGRESSION:
         raise InputError("data: is for regression; another problem draws its own sequences")
-    return OwnPrompts(problem, function), signature_of(function, problem.inputs["dim"], length)
+    dim = problem.inputs["dim"]
+    signature = short_signature(function, dim, sizes.length)
+    if signature != stored:  # The second release's runs have only the short one.
+        counts = sizes.batch_size, sizes.validation_size
+        signature = full_signature(function, dim, sizes.length, *counts)
+    return OwnPrompts(problem, function), signature
 
 
 def problem_sections(problem: Problem) -> dict[str, Any]:

@@ -157,7 +157,7 @@ class DeviceSettings(Section):
 
 class StartSettings(Section):
     run: Annotated[str, BeforeValidator(_path_text)] = Field(
-        description="Its directory, relative to the config's folder"
+        default="", description="Its directory, relative to the config's folder"
     )
     step: Steps | None = Field(default=None, description="A snapshot's step. The last if left out")
     checksum: str | None = Field(

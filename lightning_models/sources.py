@@ -18,8 +18,14 @@ from engine.core.problem import Problem
 from lightning_models.adapters import bare_network, check_takes_vectors, in_batches
 from lightning_models.any_problem import load_problem
 from lightning_models.config import TrainConfig
-from lightning_models.devices import choose_accelerator
-from lightning_models.hugging_face import context_of, load_model, trainer_checkpoints
+from lightning_models.devices import choose_accelerator, out_of_memory_as_error
+from lightning_models.hugging_face import (
+    commit_of,
+    context_of,
+    is_hugging_face,
+    load_model,
+    trainer_checkpoints,
+)
 from lightning_models.problems import problem_sections
 from lightning_models.runs import Run, RunDirectory, load_run
 from lightning_models.token_network import ShiftedTokens, as_logits, token_network
@@ -54,6 +60,10 @@ class Source:
         }
         if isinstance(self.network, ShiftedTokens):
             network["offset"] = self.network.offset
+            if self.network.vocabulary:
+                network["vocabulary"] = self.network.vocabulary
+            if is_hugging_face(self.network.model) and (commit := commit_of(self.network.model)):
+                network["revision"] = commit
         return {**problem_sections(self.problem), "network": network}
 
 
@@ -66,20 +76,21 @@ def is_run_directory(given: Any, problem: Any) -> bool:
 
 
 def open_source(
-    given: Any, problem: Any, offset: Any, checkpoints: Any, accelerator: str
+    given: Any, problem: Any, ids: Mapping[str, Any], checkpoints: Any, accelerator: str
 ) -> Source:
-    """A run keeps its own problem here, whatever `problem` is."""
+    """A run keeps its own problem here. `ids` holds the user's `offset` and `vocabulary`."""
+    ids = {name: value for name, value in ids.items() if value is not None}
     if checkpoints not in (True, False):
         raise InputError(
             "checkpoints: expected True or False. Give your own as the first argument, in the "
             "form {step: network}"
         )
     if is_run_directory(given, problem):
-        if offset is not None:
-            raise InputError("offset: does not apply to a run, whose network has the problem's ids")
+        for name in ids:
+            raise InputError(f"{name}: does not apply to a run, which has the problem's own ids")
         source = _of_a_run(given, accelerator)
     else:
-        source = _of_a_network(given, problem, offset, accelerator)
+        source = _of_a_network(given, problem, ids, accelerator)
     return source if checkpoints else replace(source, earlier_steps=[])
 
 
@@ -95,7 +106,7 @@ def _of_a_run(folder: PathLike, accelerator: str) -> Source:
     )
 
 
-def _of_a_network(given: Any, config: Any, offset: Any, accelerator: str) -> Source:
+def _of_a_network(given: Any, config: Any, ids: Mapping[str, Any], accelerator: str) -> Source:
     by_step = _by_step(given)
     *earlier, last = sorted(by_step)
     if config is None:
@@ -105,13 +116,16 @@ def _of_a_network(given: Any, config: Any, offset: Any, accelerator: str) -> Sou
             )
         config = by_step[last].config.problem
     problem = load_problem(config)
-    if offset is not None and takes_vectors(problem):
-        raise InputError("offset: applies to tokens, and this problem has vectors")
+    if ids and takes_vectors(problem):
+        raise InputError(f"{next(iter(ids))}: applies to tokens, and this problem has vectors")
+    size = problem.inputs.get("vocabulary")
+    if checked("vocabulary", Integer | None, ids.get("vocabulary", size)) != size:
+        raise InputError(f"vocabulary: expected the problem's number of tokens, which is {size}")
 
     def load(step: int) -> nn.Module:
         network = on_device(by_step[step], accelerator)
         if not takes_vectors(problem):
-            return token_network(network, offset)
+            return token_network(network, **ids)
         check_takes_vectors(network)
         return network
 
@@ -168,7 +182,8 @@ def on_device(given: Any, accelerator: str) -> nn.Module:
     """A network that we load goes to the accelerator. The caller's own stays where it is."""
     device = choose_accelerator(accelerator)
     if isinstance(given, str | os.PathLike):
-        return load_model(given).to(device)
+        with out_of_memory_as_error():
+            return load_model(given).to(device)
     network = bare_network(given)
     places = {weight.device.type for weight in network.parameters()}
     if accelerator != "auto" and places - {device}:

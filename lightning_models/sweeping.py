@@ -1,5 +1,6 @@
 """Training and comparing, as the experiment at one point of a sweep."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,15 +10,16 @@ from typing import Any
 import torch
 import xarray as xr
 
-from engine.core.config.documents import Document, to_json
-from engine.core.config.layers import read_layer
-from engine.core.errors import BusyError
+from engine.core.config.documents import to_json
+from engine.core.config.layers import ConfigLayer, merge, read_layer
+from engine.core.config.stack import Stack
+from engine.core.errors import BusyError, InputError
 from engine.core.problem import applicable_options
 from engine.core.progress import LOG
 from lightning_models.checkpoints import load_tensors
 from lightning_models.compare import compare, comparison_of
-from lightning_models.config import TrainConfig, load_train_config
-from lightning_models.devices import claim_gpus
+from lightning_models.config import TrainConfig, given_train_settings, load_train_config
+from lightning_models.devices import choose_accelerator, claim_gpus
 from lightning_models.fit import build_data, total_steps
 from lightning_models.runs import RunDirectory, build_network
 from lightning_models.settings import SweptComparison
@@ -34,6 +36,8 @@ _seconds_per_step: dict[str, float] = {}  # By the sizes that it depends on.
 class Training:
     config: TrainConfig
     options: Mapping[str, Any]  # Of `compare`.
+    steps: int
+    documents: Mapping[str, Any]  # The checksum of any fixed documents.
 
     @property
     def run_identity(self) -> Mapping[str, Any]:
@@ -41,7 +45,14 @@ class Training:
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return {"run": self.run_identity, "compare": self.options}
+        options = {"checkpoints": True, **self.options}
+        return {"run": self.run_identity, "documents": self.documents, "compare": options}
+
+    def is_trained(self, folder: Path) -> bool:
+        try:
+            return bool(load_tensors(RunDirectory(folder).last)["global_step"] >= self.steps)
+        except InputError:
+            return False
 
     def run(self, folder: Path, threads: int, progress: bool) -> xr.Dataset:
         claim_gpus(self.config.run.device.count)
@@ -68,33 +79,51 @@ class Training:
             ]
         )
         if sizes not in _seconds_per_step:
-            whole = replace(config, run=run.model_copy(update={"curriculum": None}))
-            parts = run.device.accumulate / run.device.count
-            _seconds_per_step[sizes] = parts * time_steps(whole, _SECONDS_TIMED).per_batch
+            _seconds_per_step[sizes] = _time_a_step(config)
         done = load_tensors(last)["global_step"] if last.exists() else 0
         with torch.device("meta"):
             weights = sum(each.numel() for each in build_network(config).parameters())
-        left = total_steps(config, build_data(config)) - done
-        return left * _seconds_per_step[sizes], 4 * weights * (3 + run.training.snapshots)
+        seconds = (self.steps - done) * _seconds_per_step[sizes]
+        return seconds, 4 * weights * (3 + run.training.snapshots)
 
     def _on(self, threads: int) -> TrainConfig:
         given = self.config.run.device.threads
         return self.config.on_device(threads=given or threads, ignore_launcher=True)
 
 
-def resolve_training(document: Document) -> Training:
+def _time_a_step(config: TrainConfig) -> float:
+    """A step's seconds, or NaN if this machine lacks the device, as a login node does."""
+    run = config.run
+    try:
+        choose_accelerator(run.device.accelerator)
+    except InputError:
+        return math.nan
+    whole = replace(config, run=run.model_copy(update={"curriculum": None}))
+    return run.device.accumulate / run.device.count * time_steps(whole, _SECONDS_TIMED).per_batch
+
+
+def _comparison_layer(stack: Stack) -> ConfigLayer:
+    return merge(read_layer(SweptComparison, each) for each in stack.only(["compare"]))
+
+
+def given_sweep_settings(stack: Stack) -> dict[str, Any]:
+    return given_train_settings(stack.without(["compare"])) | _comparison_layer(stack).as_config()
+
+
+def resolve_training(stack: Stack) -> Training:
     """Check a point's config, its data and its comparison's options, before anything trains."""
-    config = load_train_config(document.without(["compare"]))
+    config = load_train_config(stack.without(["compare"]))
     config = with_start_pinned(with_draws(config, None), None)
-    options = read_layer(SweptComparison, document.only(["compare"])).section("compare.")
+    comparison = _comparison_layer(stack)
+    options = comparison.section("compare.")
     applicable_options(comparison_of(config.problem), **{**options, "checkpoints": None})
     length = config.run.data.length
     for key, last in (("k", max(options.get("k", [0]))), ("length", options.get("length", 0))):
         if config.context and last >= length:
-            raise document.error(
+            raise comparison.error(
                 f"compare.{key}", f"expected at most {length - 1}, for this network"
             )
     # The workers may have GPUs that this machine lacks.
     check_can_run(config.on_device(accelerator="cpu"), config.run.device.count)
-    total_steps(config, build_data(config))
-    return Training(config, options)
+    data = build_data(config)
+    return Training(config, options, total_steps(config, data), data.state_dict())

@@ -6,13 +6,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from engine.core.config.schema import checked
-from engine.core.config.value_types import Integer
+from engine.core.config.value_types import Count, Integer
 from engine.core.errors import InputError, warn
 from lightning_models.hugging_face import (
     PLAIN_PASS,
     check_causal_model,
     context_of,
     is_hugging_face,
+    soft_cap_applied,
 )
 
 Offset = Annotated[Integer, Field(ge=0, le=10**7)]
@@ -20,12 +21,13 @@ _MOST_DROPPED = 0.5
 
 
 class ShiftedTokens(nn.Module):
-    """Adds `offset` to the ids, and drops the logits of the ids below it."""
+    """Adds `offset` to the ids, and drops the logits below it and past the `vocabulary`."""
 
-    def __init__(self, model: nn.Module, offset: int) -> None:
+    def __init__(self, model: nn.Module, offset: int, vocabulary: int | None = None) -> None:
         super().__init__()
         self.model: Any = model
         self.offset = offset
+        self.vocabulary = vocabulary
         self.context = context_of(model)
         self._has_warned = False
 
@@ -39,12 +41,14 @@ class ShiftedTokens(nn.Module):
         ids = tokens + self.offset
         if is_hugging_face(self.model):
             self._check_ids(ids)
-            logits = self.model(input_ids=ids, **PLAIN_PASS).logits
+            with soft_cap_applied(self.model):
+                logits = self.model(input_ids=ids, **PLAIN_PASS).logits
         else:
             logits = as_logits(self.model(ids))
-        if self.offset and not self.training and not self._has_warned:
-            self._warn_of_dropped_mass(logits)
-        return logits[..., self.offset :]
+        end = self.offset + self.vocabulary if self.vocabulary else None
+        if (self.offset or end) and not self.training and not self._has_warned:
+            self._warn_of_dropped_mass(logits, end)
+        return logits[..., self.offset : end]
 
     def _check_ids(self, ids: Tensor) -> None:
         size = len(self.model.get_input_embeddings().weight)
@@ -55,13 +59,20 @@ class ShiftedTokens(nn.Module):
                 "the problem's own ids, give offset=0"
             )
 
-    def _warn_of_dropped_mass(self, logits: Tensor) -> None:
-        dropped = logits.float().softmax(-1)[..., : self.offset].sum(-1).max()
-        if dropped > _MOST_DROPPED:
-            self._has_warned = True
+    def _warn_of_dropped_mass(self, logits: Tensor, end: int | None) -> None:
+        probabilities = logits.float().softmax(-1)
+        below = probabilities[..., : self.offset].sum(-1).max()
+        past = probabilities[..., end or logits.shape[-1] :].sum(-1).max()
+        self._has_warned = bool(max(below, past) > _MOST_DROPPED)
+        if below > _MOST_DROPPED:
             warn(
-                f"offset: is {self.offset}, but the network gives up to {dropped:.0%} to the ids "
+                f"offset: is {self.offset}, but the network gives up to {below:.0%} to the ids "
                 "below that, which are dropped. Was it trained with another offset?"
+            )
+        elif past > _MOST_DROPPED:
+            warn(
+                f"vocabulary: is {self.vocabulary}, but the network gives up to {past:.0%} to the "
+                "ids past that, which are dropped. Are they really padding?"
             )
 
 
@@ -74,13 +85,18 @@ def as_logits(output: Any) -> Tensor:
     return output
 
 
-def token_network(network: nn.Module, offset: int | str | None = None) -> nn.Module:
+def token_network(
+    network: nn.Module, offset: int | str | None = None, vocabulary: int | str | None = None
+) -> nn.Module:
     """The offset is by default 1 for a Hugging Face model, as in our tokenizer.json, and else 0."""
-    if offset is not None and isinstance(network, ShiftedTokens):
+    if isinstance(network, ShiftedTokens) and (offset, vocabulary) != (None, None):
+        offset = network.offset if offset is None else offset
+        vocabulary = network.vocabulary if vocabulary is None else vocabulary
         network = network.model
     shift = checked("offset", Offset, int(is_hugging_face(network)) if offset is None else offset)
+    size = None if vocabulary is None else checked("vocabulary", Count, vocabulary)
     if is_hugging_face(network):
         check_causal_model(network)
-    elif not shift:
+    elif not shift and not size:
         return network
-    return ShiftedTokens(network, shift)
+    return ShiftedTokens(network, shift, size)

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 import xarray as xr
 
-from engine.core.config.documents import ConfigLike
 from engine.core.config.layers import overridden
 from engine.core.config.schema import check_arguments
+from engine.core.config.stack import ChangedConfig, ConfigLike, load_stack
 from engine.core.errors import InputError, warn
 from engine.core.io.files import is_vacant, locked
 from engine.core.io.paths import PathLike, check_name_fits, make_folder
@@ -22,7 +22,13 @@ from engine.core.problem import Problem
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import check_memory, thread_limit
 from lightning_models.checkpoints import load_tensors
-from lightning_models.config import TrainConfig, first_difference, load_train_config
+from lightning_models.config import (
+    FLAG_KEYS,
+    TrainConfig,
+    changed_train_config,
+    first_difference,
+    load_train_config,
+)
 from lightning_models.data import ProblemData, check_split
 from lightning_models.devices import (
     choose_accelerator,
@@ -36,7 +42,7 @@ from lightning_models.launchers import (
     without_launcher_variables,
 )
 from lightning_models.metrics import METRICS, Rows, read_metrics
-from lightning_models.problems import check_problem
+from lightning_models.problems import PRESETS
 from lightning_models.ranks import launch
 from lightning_models.runs import RunDirectory, build_network, network_of
 from lightning_models.settings import Steps
@@ -109,9 +115,16 @@ def train(
     if problem is None and hasattr(config, "training_batch"):
         problem = cast(Problem, config)
         config = None
-    wanted = _wanted_config(cast(ConfigLike, config), preset, problem, stored)
-    wanted = wanted if data is None else wanted.with_data(data)
-    wanted = wanted.on_device(accelerator=accelerator, count=devices, threads=threads)
+    stack = load_stack(cast(ConfigLike, config), PRESETS).with_flags(
+        FLAG_KEYS, preset=preset, accelerator=accelerator, devices=devices, threads=threads
+    )
+    has_config = (config.config if isinstance(config, ChangedConfig) else config) is not None
+    if stored and not has_config and stack.get("preset") is None:
+        wanted = changed_train_config(stored, stack, problem)
+    else:
+        wanted = _with_stored_problem(load_train_config(stack, problem=problem), stored)
+    if data is not None:
+        wanted = wanted.with_data(data, stored.own_data if stored else None)
     with kept_if_interrupted(lambda: _saved_so_far(directory)):
         return train_resolved(wanted, directory, max_steps, progress)
 
@@ -140,7 +153,7 @@ def train_resolved(
                 launch(wanted, directory, steps, progress)
             elif steps:
                 fit(wanted, batches, directory, steps, progress)
-        return _metrics(_rows(wanted, directory), wanted)
+        return _metrics(_rows(wanted, directory), wanted).assign_attrs(directory.device_record())
 
 
 def _train_as_a_rank(
@@ -167,11 +180,9 @@ def _train_as_a_rank(
                 fit(wanted, batches, directory, steps, progress and launcher.is_first, launcher)
         rows = launcher.together(lambda: launcher.is_first and _rows(wanted, directory))[0]
     metrics = _metrics(rows, wanted)
-    return (
-        metrics
-        if launcher.is_first
-        else metrics.assign_attrs(rank=launcher.environment.global_rank())
-    )
+    if launcher.is_first:
+        return metrics.assign_attrs(directory.device_record())
+    return metrics.assign_attrs(rank=launcher.environment.global_rank())
 
 
 def _check_sees(directory: RunDirectory, step: int) -> None:
@@ -215,21 +226,16 @@ def _rows(wanted: TrainConfig, directory: RunDirectory) -> Rows:
     return directory.rows_at(directory.read_checkpoint(directory.last, wanted))
 
 
-def _wanted_config(
-    config: ConfigLike, preset: str | None, problem: Problem | None, stored: TrainConfig | None
-) -> TrainConfig:
-    if stored and config is None and preset is None:
-        return stored if problem is None else replace(stored, problem=check_problem(problem))
-    wanted = load_train_config(config, preset, problem)
-    # The stored config may hold more about the same problem, such as where its files are.
-    knows_less = wanted.record() and not any(wanted.record().values())
-    if stored and knows_less and not wanted.first_difference(stored):
+def _with_stored_problem(wanted: TrainConfig, stored: TrainConfig | None) -> TrainConfig:
+    """A run may record more about the same problem than a config gives, such as its folder."""
+    has_empty_record = wanted.record() and not any(wanted.record().values())
+    if stored and has_empty_record and not wanted.first_difference(stored):
         return replace(wanted, problem=stored.problem)
     return wanted
 
 
 def with_draws(wanted: TrainConfig, resumed: TrainConfig | None) -> TrainConfig:
-    """A run that has begun keeps to the data that it had."""
+    """A resumed run keeps its original `data.draws`."""
     draws = wanted.run.data.draws or (resumed.run.data.draws if resumed else "by-row")
     return replace(wanted, run=overridden(wanted.run, {"data.draws": draws}))
 

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from typer.testing import CliRunner
 
-from iclbayes import Prior, Task
+from iclbayes import Prior, Task, load_result
+from iclbayes.cli import app
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
@@ -21,6 +23,19 @@ def run(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def command(*arguments):
+    """Run the command inside this process."""
+    outcome = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert outcome.exit_code == 0, outcome.output
+    return outcome
+
+
+def saved(*arguments):
+    """The result that the command writes."""
+    command(*arguments, "-o", "out.nc")
+    return load_result("out.nc")
 
 
 @contextmanager

@@ -45,4 +45,5 @@ def check_vocabulary(name: str, shape: tuple[int, ...], wanted: tuple[int, ...])
         raise InputError(
             f"predictor {name!r}: returned shape {shape}; expected {wanted}. A network's "
             f"vocabulary must be the problem's {wanted[-1]} tokens plus its offset"
+            + (f". If the rest is padding, give vocabulary={wanted[-1]}" * (shape[-1] > wanted[-1]))
         )

@@ -1,13 +1,15 @@
 """The interface between a problem and training. It uses NumPy only, and not torch."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from engine.core.config.documents import Document
+from engine.core.config.layers import ConfigLayer
 from engine.core.config.schema import Section
+from engine.core.config.stack import Stack
 from engine.core.errors import InputError
 from engine.core.training_presets import TrainingPresets
 
@@ -112,22 +114,28 @@ class BuiltInProblem(NamedTuple):
     """How a built-in problem is loaded from configs and stored in a run."""
 
     name: str  # Its CPU training presets are NAME-transformer and NAME-lstm.
-    problem_class: type  # It also has `evaluation_prompts`: how many `evaluate` takes by default.
+    # It also has `evaluation_prompts`, the number that `evaluate` takes by default, and
+    # `evaluation_settings()`, everything that its default evaluation depends on.
+    problem_class: type
     load: Callable[[Any, str | None], Any]  # Takes the problem's config and a preset.
-    recognises: Callable[[Any], bool]  # Whether an object or a folder belongs to this problem.
+    # Whether an object or a folder belongs to this problem. It is also given every preset's name.
+    recognises: Callable[[Any, Collection[str]], bool]
     # Scores its references, after a user's predictors if it takes `own`. It names its options.
     evaluate: Callable[..., Any]
 
     # Its own configs.
     command: str
     schema: type[Section]
+    read: Callable[[Stack], ConfigLayer]  # Checks and merges what the user gave.
+    flag_keys: Mapping[str, str]  # The key that each flag of `evaluate` sets.
     presets: Mapping[str, str]  # Summaries by name.
     preset_settings: Callable[[str], Mapping[str, Any]]  # As `iclbayes presets NAME` prints them.
 
     # Its part of a training config.
     training_presets: TrainingPresets
     sections: Mapping[str, str]  # Descriptions by key.
-    from_sections: Callable[[Document, Document], Any]  # Takes the preset's, then the user's.
+    read_sections: Callable[[Stack], ConfigLayer]
+    from_sections: Callable[[Document, Stack], Any]  # Takes the preset's, then the user's.
     to_sections: Callable[[Any], Mapping[str, Any]]
 
     # Extra data that a run stores about the problem, and the function that restores it.

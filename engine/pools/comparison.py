@@ -34,6 +34,8 @@ def compare_pool(
     seed: Seed | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
+    if problem.config.has_own_length and trained.length:
+        length = length or problem.config.length
     if trained.length:
         length = length or trained.length - 1  # A training sequence's last token is only a target.
     length = length or min(problem.config.length, trained.context or problem.config.length)

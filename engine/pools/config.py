@@ -10,6 +10,7 @@ from engine.core.config.array_keys import with_arrays
 from engine.core.config.documents import Document, leaves
 from engine.core.config.layers import ConfigLayer, MergeRules, merge, read_layer
 from engine.core.config.schema import Section, flattened
+from engine.core.config.stack import Stack
 from engine.core.errors import InputError, MismatchError
 from engine.core.io.array_notes import counted, note_reading
 from engine.core.probabilities import check_sums, sums_to_one
@@ -48,6 +49,7 @@ class PoolConfig(NamedTuple):
     family: Family
     pool: Pool
     section: Mapping[str, Any]  # The settings that give this pool again.
+    has_own_length: bool  # Whether the user gave the length.
     length: int
     prompts: int
     seed: int
@@ -57,23 +59,26 @@ class PoolConfig(NamedTuple):
         return float(self.section["alpha"])
 
 
-def resolve(family: Family, *documents: Document) -> PoolConfig:
-    """Later documents replace keys of earlier ones."""
+def read_pool_stack(family: Family, stack: Stack) -> ConfigLayer:
+    """Check and merge all that the user gave."""
     prefix = f"{family.section}."
 
     def outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
         if prefix + family.own in later.values:
             yield from (prefix + key for key in (family.symbols, family.members, "seed"))
 
-    documents = tuple(_with_arrays(family, each) for each in documents)
-    layers = [read_layer(family.schema, each) for each in documents]
-    given = merge(layers, MergeRules(outdated=outdated))
+    layers = (read_layer(family.schema, _with_arrays(family, each)) for each in stack)
+    return merge(layers, MergeRules(outdated=outdated))
+
+
+def resolve(family: Family, stack: Stack) -> PoolConfig:
+    prefix, given = f"{family.section}.", read_pool_stack(family, stack)
     settings = merge([ConfigLayer(flattened(family.schema())), given])
     with given.errors_with_location(prefix):
         section = _section(family, settings.section(prefix), given.section(prefix))
         pool = _pool(family, section)
     sizes = (settings.values[key] for key in ("length", "prompts", "seed"))
-    return PoolConfig(family, pool, section, *sizes)
+    return PoolConfig(family, pool, section, "length" in given.values, *sizes)
 
 
 def _with_arrays(family: Family, document: Document) -> Document:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.config.documents import Document, load_document
+from engine.core.config.documents import Document
 from engine.core.config.schema import check_arguments
+from engine.core.config.stack import Stack, load_stack, stack_of
 from engine.core.config.value_types import Choice, Count, Seed
 from engine.core.errors import InputError
 from engine.core.problem import Arrays, BuiltInProblem
@@ -17,7 +18,7 @@ from engine.core.seeds import TRAINING, VALIDATION
 from engine.core.training_presets import TrainingPresets
 from engine.pools import training_presets
 from engine.pools.comparison import compare_pool
-from engine.pools.config import CHAINS, URNS, Family, PoolConfig, resolve
+from engine.pools.config import CHAINS, URNS, Family, PoolConfig, read_pool_stack, resolve
 from engine.pools.evaluate import PoolName, evaluate_pool, resized, sequences_of
 from engine.pools.pool import Sequences
 from engine.pools.predictors import Reference, references
@@ -44,6 +45,11 @@ class PoolProblem:
 
     def settings(self) -> dict[str, Any]:
         return {self.config.family.section: dict(self.config.section)}
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        config = self.config
+        sizes = {"length": config.length, "prompts": config.prompts, "seed": config.seed}
+        return self.settings() | sizes
 
     def training_batch(
         self, *, seed: int, step: int, size: int, length: int, rows: slice, noiseless: bool = False
@@ -107,19 +113,19 @@ def _checksum(problem: PoolProblem) -> float:
 def _built_in(
     family: Family, problem_class: type[PoolProblem], summary: str, presets: TrainingPresets
 ) -> BuiltInProblem:
-    def from_documents(*documents: Document) -> PoolProblem:
-        return problem_class(resolve(family, *documents))
+    def from_stack(stack: Stack) -> PoolProblem:
+        return problem_class(resolve(family, stack))
 
     def load(source: Any, preset: str | None) -> PoolProblem:
         if isinstance(source, problem_class) and preset is None:
             return source
-        document = load_document(source)
-        if not (preset or document.data.keys() & {"preset", family.section}):
-            raise document.error("", "names no problem; add a section `markov` or `urns`")
-        return from_documents(document, Document({"preset": preset}))
+        stack = load_stack(source).with_flags({}, preset=preset)
+        if not stack.keys() & {"preset", family.section}:
+            raise stack.file.error("", "names no problem; add a section `markov` or `urns`")
+        return from_stack(stack)
 
     def from_record(sections: Document, record: Mapping[str, Any]) -> PoolProblem:
-        problem = from_documents(sections)
+        problem = from_stack(stack_of(sections))
         # A run stores a drawn pool by its seed, and NumPy does not promise the same draws for ever.
         if not math.isclose(_checksum(problem), record["pool_checksum"], rel_tol=1e-10):
             raise InputError(
@@ -132,15 +138,18 @@ def _built_in(
         name=family.section,
         problem_class=problem_class,
         load=load,
-        recognises=lambda source: isinstance(source, problem_class),
+        recognises=lambda source, presets: isinstance(source, problem_class),
         evaluate=evaluate_pool,
         command="evaluate",
         schema=family.schema,
+        read=partial(read_pool_stack, family),
+        flag_keys={name: name for name in ("preset", "length", "prompts", "seed")},
         presets={family.section: summary},
         preset_settings=partial(_defaults, family),
         training_presets=presets,
         sections={family.section: f"A pool of {family.members}, as in an evaluation's config"},
-        from_sections=from_documents,
+        read_sections=partial(read_pool_stack, family),
+        from_sections=lambda preset, stack: from_stack(stack_of(preset, *stack)),
         to_sections=lambda problem: problem.settings(),
         to_record=lambda problem: {"pool_checksum": _checksum(problem)},
         from_record=from_record,

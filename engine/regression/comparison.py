@@ -1,8 +1,7 @@
 """The baselines, and a trained regression network, against Bayes on the same prompts."""
 
 import json
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 import xarray as xr
 
 from engine.core.comparison import USUAL_LENGTH, longest_sequence
-from engine.core.config.documents import load_document
+from engine.core.config.documents import to_json
 from engine.core.config.layers import ConfigLayer, merge
+from engine.core.config.stack import Stack
 from engine.core.errors import InputError, unknown, warn
 from engine.core.io.results import labelled
 from engine.core.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
@@ -25,7 +25,7 @@ from engine.regression.evaluate import (
     resolve_evaluation,
 )
 from engine.regression.fitted_baselines import gradient_descent, lasso
-from engine.regression.merging import RISK_RULES, read_risk_layer
+from engine.regression.merging import RISK_RULES, read_risk_stack
 from engine.regression.model import same_prior
 from engine.regression.own_prompts import checked_prompts
 from engine.regression.predictors import baselines, bayes_predictor
@@ -58,8 +58,8 @@ def compare_regression(
     if data is not None and not callable(data):
         data = checked_prompts(data, problem.prior.dim)
         length = min(length, data.y.shape[1])
-    # A run's config has no k or prompts, but the one that comes with a user's network may.
-    given = problem._given.values if problem._given and trained.length is None else {}
+    own = problem._given or ConfigLayer({})
+    given = [key for key in own.values if not (trained.length and own.is_from_preset(key))]
     if k is None and "k" not in given:
         k = range(length)
     if prompts is None and (data is None or callable(data)) and "prompts" not in given:
@@ -69,19 +69,22 @@ def compare_regression(
     if longest and (last := layer.values["k"][-1]) >= longest:
         limit = f"this network's context holds up to {longest - 1} examples"
         raise InputError(f"k: goes to {last}; {limit}")
-    predictors = {"model": trained.predictor, **problem.predictors()}
+    references = _references(layer)
+    predictors = {"model": trained.predictor, **references}
     result = evaluate_layers(predictors, layer, flags, data, None, progress)
     for name in ("bayes_gap", "bayes_gap_stderr", "bayes_gap_unreliable"):
         result[name] = result[name].sel(predictor="model", drop=True)
     result["beyond_training"] = result.k >= (trained.length or np.inf)
-    result = result.assign(_snapshots(problem, trained, *resolve_evaluation(layer, flags, data)))
+    result = result.assign(_snapshots(references, trained, *resolve_evaluation(layer, flags, data)))
     return labelled(result, "regression-comparison", json.loads(result.config), _LONG_NAMES)
 
 
-def _snapshots(problem: Any, trained: Trained, config: RiskConfig, data: Any) -> xr.Dataset:
+def _snapshots(
+    predictors: Mapping[str, Any], trained: Trained, config: RiskConfig, data: Any
+) -> xr.Dataset:
     """Each snapshot's gap to Bayes, and its fit as a mixture of the references."""
     config = replace(config, prompts=prompts_to_fit(config.prompts, len(config.k)))
-    references = {n: predictions_on(config, data, n, p) for n, p in problem.predictors().items()}
+    references = {n: predictions_on(config, data, n, p) for n, p in predictors.items()}
     mixture, fits, gaps = MixtureFit(references), {}, []
     for step, predictor in trained.checkpoints():
         own = predictions_on(config, data, "model", predictor)
@@ -106,33 +109,41 @@ def evaluate_regression(
 ) -> xr.Dataset:
     """The baselines against Bayes. The slow ones run only if they are named."""
     layer = problem._given or config_layer(problem)
-    flags = flag_layer(None, delta, k=k, prompts=prompts, seed=seed, task={"shift": shift})
-    prior = resolve(merge([layer, flags], RISK_RULES)).prior
+    flags = flag_layer(
+        delta=delta, shift=shift, k=k, prompts=prompts, seed=seed, predictors=predictors
+    )
+    given = merge([layer, flags], RISK_RULES)
+    result = evaluate_layers(_references(given), layer, flags, None, None, progress)
+    if names := given.values.get("predictors"):
+        result.attrs["config"] = to_json(json.loads(result.config) | {"predictors": names})
+    return result
+
+
+def _references(layer: ConfigLayer) -> dict[str, Any]:
+    """Bayes, and the baselines that the config names. The slow ones run only if they are named."""
+    prior = resolve(layer).prior
     usual = {"bayes": bayes_predictor(prior), **baselines(prior)}
     known = {**usual, "lasso": lasso(), "gradient_descent": gradient_descent()}
-    for name in predictors or ():
+    names = layer.values.get("predictors") or usual
+    for name in names:
         if name not in known:
-            raise InputError(f"predictors: {unknown('predictor', name, known)}")
-    chosen = {name: known[name] for name in predictors or usual}
-    return evaluate_layers(chosen, layer, flags, None, None, progress)
+            raise layer.error("predictors", unknown("predictor", name, known))
+    return {name: known[name] for name in ("bayes", *names)}
 
 
 def _task_layer(task: Any, problem: RiskConfig) -> ConfigLayer:
     """The keys of a task, from a mapping, a `Task` or a risk config's file."""
-    if not isinstance(task, str | os.PathLike):
+    if not isinstance(task, Stack):
         return flag_layer(task=task)
-    document = load_document(task)
-    read_risk_layer(document)
-    if not document.data.get("task"):
-        raise InputError(f"{task}: has no 'task' section")
-    if (prior := document.data.get("prior")) and not same_prior(
-        load_prior({"prior": prior}), problem.prior
-    ):
-        raise document.error(
+    read_risk_stack(task)
+    if not task.get("task"):
+        raise InputError(f"{task.file.source}: has no 'task' section")
+    if task.get("prior") and not same_prior(load_prior(task.only(["prior"])), problem.prior):
+        raise task.error(
             "prior",
             "differs from the prior that the run was trained on, which Bayes keeps. Remove it, "
             "or move it under task.prior to draw the tasks from it",
         )
-    if unused := [key for key in document.data if key not in ("task", "prior")]:
-        warn(f"{task}: compare reads only the task, and leaves out {', '.join(unused)}")
-    return read_risk_layer(document.only(["task"]))
+    if unused := [key for key in task.file.data if key not in ("task", "prior")]:
+        warn(f"{task.file.source}: compare reads only the task, and leaves out {', '.join(unused)}")
+    return read_risk_stack(task.only(["task"]))

@@ -8,13 +8,21 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from engine.core.config.documents import ConfigLike, Document, load_document, to_json
+from engine.core.config.documents import Document, Level, to_json
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.config.schema import flattened
+from engine.core.config.stack import Stack, StackLike, flag_document, load_stack
 from engine.core.config.value_types import integer_set_setting
 from engine.core.errors import InputError
 from engine.regression.covariances import mean_variance
-from engine.regression.merging import RISK_RULES, SPREAD_KEYS, read_risk_layer, risk_layer
+from engine.regression.merging import (
+    FLAG_KEYS,
+    RISK_RULES,
+    SPREAD_KEYS,
+    read_risk_layer,
+    read_risk_stack,
+    risk_layer,
+)
 from engine.regression.model import Prior, Task, as_settings
 from engine.regression.presets import PRESETS, Geometry
 from engine.regression.settings import MAX_SCALE, RiskSettings
@@ -111,31 +119,31 @@ def prior_settings(prior: Prior) -> dict[str, Any]:
     return settings
 
 
-RiskConfigLike: TypeAlias = ConfigLike | RiskConfig
+RiskConfigLike: TypeAlias = StackLike | RiskConfig
 PriorLike: TypeAlias = Prior | RiskConfigLike
 
 
 def flag_layer(
-    preset: str | None = None, delta: float | str | None = None, **keys: Any
+    preset: str | None = None, delta: float | str | None = None, **others: Any
 ) -> ConfigLayer:
     """The layer of a function's arguments or a command's flags."""
-    return read_risk_layer(Document({**keys, "prior.preset": preset, "prior.delta": delta}))
+    return read_risk_layer(flag_document(FLAG_KEYS, preset=preset, delta=delta, **others))
 
 
-def config_document(config: ConfigLike | Document) -> Document:
+def load_risk_stack(config: StackLike) -> Stack:
     """A risk config's file or mapping, or the name of a preset."""
-    return load_document(config, PRESETS, "prior.preset")
+    return load_stack(config, PRESETS, FLAG_KEYS["preset"])
 
 
 def config_layer(config: RiskConfigLike) -> ConfigLayer:
     """A config's settings as a layer. For a resolved config, those that it was resolved from."""
     if not isinstance(config, RiskConfig):
-        return read_risk_layer(config_document(config))
+        return read_risk_stack(load_risk_stack(config))
     if config._given is None:
         return _without_derived(config)
     # Keep the resolved number of prompts, or `evaluate` would apply its own default.
     count = {} if config.precision else {"prompts": config.prompts}
-    return merge([ConfigLayer(count), config._given], RISK_RULES)
+    return merge([risk_layer(count, Document({}, level=Level.PRESET)), config._given], RISK_RULES)
 
 
 def _without_derived(config: RiskConfig) -> ConfigLayer:
@@ -150,11 +158,16 @@ def _without_derived(config: RiskConfig) -> ConfigLayer:
 
 
 def restore_config(resolved: Document, given: Document | None) -> RiskConfig:
-    """A stored config. It keeps what the user gave, if that was stored and still means the same."""
+    """A stored prior and task. They keep what the user gave, if that still means the same."""
+
+    def model(config: RiskConfig) -> str:
+        settings = config.settings()
+        return to_json([settings["prior"], settings["task"]])
+
     config = replace(resolve(read_risk_layer(resolved)))
     with suppress(InputError):
         again = resolve(read_risk_layer(given)) if given else config
-        if to_json(again.settings()) == to_json(config.settings()):
+        if model(again) == model(config):
             return again
     return config
 
@@ -226,6 +239,7 @@ def resolve(given: ConfigLayer) -> RiskConfig:
     if "max_prompts" in values and "precision" not in values:
         raise layer.error("max_prompts", "caps a precision, and none is given")
     sizes = {key: value for key, value in values.items() if "." not in key}
+    sizes.pop("predictors", None)
     max_prompts = sizes.pop("max_prompts", DEFAULTS["max_prompts"])
     sizes = {"precision": None, "prompts": max_prompts, **sizes}
     config = RiskConfig(prior, task, recipes=recipes, **sizes)

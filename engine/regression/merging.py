@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.config.documents import Document, in_sections
-from engine.core.config.layers import ConfigLayer, MergeRules, checked_layer
+from engine.core.config.documents import Document
+from engine.core.config.layers import ConfigLayer, MergeRules, checked_layer, merge
 from engine.core.config.schema import flattened, validate
+from engine.core.config.stack import Stack
 from engine.regression.array_keys import with_prior_arrays
 from engine.regression.model import Prior, Task, given_settings
 from engine.regression.presets import PRESETS
 from engine.regression.settings import RiskSettings
 from engine.regression.shifts import KEYS_SET_BY
 
+FLAG_KEYS = {"preset": "prior.preset", "delta": "prior.delta", "shift": "task.shift"}
 _PRIORS = ("prior.", "task.prior.")
 _PRIOR_ALTERNATIVES = [
     ("preset", "mu"),
@@ -47,6 +49,8 @@ def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
             yield prior + "w_covariance"
         if new and PRESETS[new].is_benchmark:
             yield from filter(earlier.is_from_preset, (prior + key for key in SPREAD_KEYS))
+        if prior == "task.prior." and new and _writes_out_task_prior(earlier.values):
+            yield from (key for key in earlier.values if key.startswith(prior))
         if prior == "prior.":  # A preset's task was chosen for the centres that are now replaced.
             yield from filter(earlier.is_from_preset, ("task.mu", "task.w", "task.target"))
     if later.values.keys() & {"task.mu", "task.w", "task.target"}:
@@ -78,6 +82,11 @@ def _as_sections(settings: Mapping[str, Any]) -> dict[str, Any]:
     return sections
 
 
+def read_risk_stack(stack: Stack) -> ConfigLayer:
+    """Check and merge all that the user gave."""
+    return merge(map(read_risk_layer, stack), RISK_RULES)
+
+
 def read_risk_layer(document: Document) -> ConfigLayer:
     """Check one source of settings. A `Prior` or a `Task` may stand for its section."""
     if "sweep" in document.data:
@@ -102,13 +111,18 @@ def risk_layer(values: Mapping[str, Any], document: Document) -> ConfigLayer:
     if any(key.startswith("task.prior.") for key in values):
         values["task.prior"] = "own"  # Those keys then override the predictor's prior.
     checked_layer(values, document, RISK_RULES)
+    if "task.prior.ridge_sigma_w" in values and not _writes_out_task_prior(values):
+        problem = (
+            "has no effect, since ridge assumes the predictor's prior; give prior.ridge_sigma_w"
+        )
+        raise document.error("task.prior.ridge_sigma_w", problem)
     for prior in _PRIORS:
         if (delta := values.pop(prior + "delta", None)) is not None:
             values[prior + "delta_mu"] = values[prior + "delta_w"] = delta
     return ConfigLayer(values, dict.fromkeys(values, document))
 
 
-def as_config(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A layer's values as the sections of a config."""
-    has_keys = any(key.startswith("task.prior.") for key in values)
-    return in_sections({k: v for k, v in values.items() if not (has_keys and k == "task.prior")})
+def _writes_out_task_prior(values: Mapping[str, Any]) -> bool:
+    """Whether every scale of `task.prior` is given, as it is by a `Prior` or a stored config."""
+    keys = {key.removeprefix("task.prior.") for key in values}
+    return {"sigma_mu", "sigma_y"} <= keys and not keys.isdisjoint({"sigma_x", "x_covariance"})

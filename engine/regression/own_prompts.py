@@ -1,6 +1,7 @@
 """Prompts that users bring, as arrays or from a callable, for evaluation and for training."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +19,8 @@ DrawPrompts: TypeAlias = Callable[..., Any]  # Takes (rng, prompts, length).
 PromptData: TypeAlias = Prompts | tuple[Any, Any] | DrawPrompts
 
 _UNKNOWN: Any = None
+_PROMPTS_SIGNED = 4096
+_MAX_BATCHES_SIGNED = 512
 
 
 def checked_prompts(data: Any, dim: int) -> Prompts:
@@ -90,11 +93,8 @@ def watched_for_repeats(batches: Iterator[Prompts]) -> Iterator[Prompts]:
         yield batch
 
 
-def signature_of(function: Any, dim: int, length: int) -> str:
-    """Two weighted sums of a fixed sample, by which a run knows the function again.
-
-    They are rounded, so that another machine's arithmetic gives the same text.
-    """
+def short_signature(function: Any, dim: int, length: int) -> str:
+    """Check that a callable can be trained on, and return the checksums of 16 of its prompts."""
     if not callable(function):
         raise InputError(
             "data: training needs a callable (rng, prompts, length), for fresh batches"
@@ -104,14 +104,33 @@ def signature_of(function: Any, dim: int, length: int) -> str:
         drawn = draw(function, dim, seed, 16, length)
         if drawn.query is not drawn.x:
             raise InputError("data: has queries of its own, and training asks only about x")
-        arrays = drawn[:2]
-        return " ".join(f"{a.ravel() @ generator(1).normal(size=a.size):.4e}" for a in arrays)
+        return " ".join(f"{_weighted_sum(array, 1):.4e}" for array in (drawn.x, drawn.y))
 
     if (signature := sums()) != sums():
         raise InputError("data: gave other prompts for the same rng; draw everything from that rng")
     if signature == sums(1):
         warn("data ignores its rng, so every training step gets the same prompts")
     return signature
+
+
+def full_signature(
+    function: DrawPrompts, dim: int, length: int, batch_size: int, validation_size: int
+) -> str:
+    """Checksums of the inputs, labels and targets, by which a run recognises its callable.
+
+    They cover thousands of prompts, in the batch sizes that the run itself asks for. They are
+    rounded, so that another machine's arithmetic gives the same text.
+    """
+    batches = min(math.ceil(_PROMPTS_SIGNED / batch_size), _MAX_BATCHES_SIGNED)
+    sums = np.zeros(3)
+    for index, count in enumerate([validation_size, *[batch_size] * batches]):
+        drawn = draw(function, dim, index, count, length)
+        sums += [_weighted_sum(a, (1, index)) for a in (drawn.x, drawn.y, drawn.learning_target)]
+    return " ".join(f"{each:.4e}" for each in sums)
+
+
+def _weighted_sum(array: np.ndarray, seed: SeedLike) -> float:
+    return float(array.ravel() @ generator(seed).normal(size=array.size))
 
 
 @dataclass(frozen=True)

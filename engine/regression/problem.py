@@ -20,7 +20,7 @@ from engine.regression.config import (
     restore_config,
 )
 from engine.regression.evaluate import DEFAULT_PROMPTS
-from engine.regression.merging import RISK_RULES, as_config, read_risk_layer
+from engine.regression.merging import FLAG_KEYS, RISK_RULES, read_risk_layer, read_risk_stack
 from engine.regression.model import Prior
 from engine.regression.posterior import posterior
 from engine.regression.predictors import Predictor, baselines, bayes_predictor
@@ -46,6 +46,11 @@ class RegressionProblem(RiskConfig):
     def evaluation_prompts(self) -> int:
         is_given = self._given is None or "prompts" in self._given.values
         return self.prompts if is_given else DEFAULT_PROMPTS
+
+    def evaluation_settings(self) -> dict[str, Any]:
+        sizes = {} if self.precision else {"prompts": self.evaluation_prompts}
+        names = self._given.values.get("predictors") if self._given else None
+        return self.settings() | sizes | ({"predictors": names} if names else {})
 
     def training_batch(
         self,
@@ -96,8 +101,10 @@ def _resolve(*layers: ConfigLayer) -> RegressionProblem:
 
 
 def load_regression(config: Any, preset: str | None = None) -> RegressionProblem:
+    if isinstance(config, RegressionProblem) and preset is None:
+        return config
     given = {"prior": config} if isinstance(config, Prior) else config
-    return _resolve(config_layer(given), flag_layer(preset))
+    return _resolve(config_layer(given), flag_layer(preset=preset))
 
 
 def _preset_settings(name: str) -> dict[str, Any]:
@@ -125,17 +132,20 @@ REGRESSION = BuiltInProblem(
     name="regression",
     problem_class=RegressionProblem,
     load=load_regression,
-    recognises=lambda source: isinstance(source, RiskConfig | Prior),
+    recognises=lambda source, presets: isinstance(source, RiskConfig | Prior),
     evaluate=evaluate_regression,
     command="risk",
     schema=RiskSettings,
+    read=read_risk_stack,
+    flag_keys=FLAG_KEYS | {name: name for name in ("predictors", "k", "prompts", "seed")},
     presets={name: preset.summary for name, preset in PRESETS.items()},
     preset_settings=_preset_settings,
     training_presets=TRAINING_PRESETS,
     sections=_SECTIONS,
-    from_sections=lambda *documents: _resolve(*map(read_risk_layer, documents)),
+    read_sections=read_risk_stack,
+    from_sections=lambda preset, stack: _resolve(read_risk_layer(preset), read_risk_stack(stack)),
     to_sections=lambda problem: _sections(problem.settings()),
     # Store the user's own settings, so that a comparison with a new task derives its defaults anew.
-    to_record=lambda problem: {"given": _sections(as_config(config_layer(problem).values))},
+    to_record=lambda problem: {"given": _sections(config_layer(problem).as_config())},
     from_record=_from_record,
 )

@@ -7,7 +7,16 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from engine.core.config.schema import Section
-from engine.core.config.value_types import Array, Choice, Integer, IntegerSet, Number, Seed, Switch
+from engine.core.config.value_types import (
+    Array,
+    Choice,
+    Integer,
+    IntegerSet,
+    NameList,
+    Number,
+    Seed,
+    Switch,
+)
 from engine.core.errors import InputError, quoted
 from engine.regression.covariances import Covariance
 from engine.regression.presets import MAX_COMPONENTS, PRESETS
@@ -172,6 +181,9 @@ class RiskSettings(Section):
         default=10**8, description="The most that `precision` uses at one k"
     )
     seed: Seed = Field(default=0, description="Draws the prompts")
+    predictors: Annotated[list[str], NameList()] | None = Field(
+        default=None, description="For `evaluate` and `compare`: the baselines to run, by name"
+    )
     diagnostics: Switch = Field(
         default=False, description="Add posterior weights, Psi and distances"
     )

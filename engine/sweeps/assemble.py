@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from engine.core.config.layers import ConfigLayer
 from engine.core.config.value_types import integer_set_setting
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.regression.config import DEFAULT_PRESET
-from engine.regression.merging import as_config
-from engine.regression.risk.estimate import Estimate, result_arrays
+from engine.regression.risk.estimate import Estimate, diagnostic_flags, result_arrays
 from engine.regression.risk.run import LONG_NAMES
 from engine.regression.variables import dimensions
 from engine.sweeps.points import Points
@@ -28,7 +28,8 @@ def assemble(points: Points, shards: Shards) -> xr.Dataset:
     for point in range(len(grid)):
         piece = _whole_point(points, point, shards)
         rows = points.k.searchsorted(points.config(point).k) if points.k_varies else slice(None)
-        for name, array in piece.arrays.items():
+        # A shard from an earlier release lacks the diagnostics' flags.
+        for name, array in (piece.arrays | diagnostic_flags(piece.arrays)).items():
             dims = dimensions(name, array.ndim)
             if name not in tables:
                 padding = np.nan if array.dtype.kind == "f" else 0
@@ -83,4 +84,4 @@ def _settings(points: Points) -> dict[str, Any]:
     if "prior.mu" not in given:
         shared["prior.preset"] = DEFAULT_PRESET
     values = {**shared, **given} | ({} if points.k_varies else {"k": integer_set_setting(points.k)})
-    return {**as_config(values), "sweep": points.grid.section()}
+    return {**ConfigLayer(values).as_config(), "sweep": points.grid.section()}

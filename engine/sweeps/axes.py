@@ -4,15 +4,16 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from engine.core.config.documents import Document
+from engine.core.config.documents import Document, Level, leaves
 from engine.core.config.numbers import parse_number
 from engine.core.config.schema import checked
+from engine.core.config.stack import Stack
 from engine.core.config.value_types import MAX_LIST_LENGTH, Integer, IntegerSet, as_list
 from engine.core.errors import InputError, quoted, unknown
 
@@ -89,8 +90,21 @@ class Axes:
         return coordinates, long_names
 
 
-def read_axes(document: Document, keys: SweptKeys) -> tuple[list[Axis], dict[str, int]]:
-    """The axes, and the line of each swept key."""
+def read_axes(
+    stack: Stack, keys: SweptKeys, flag_replacing: Callable[[str, Any], str | None]
+) -> tuple[tuple[Axis, ...], Document]:
+    """The axes, and an empty document for their points, which places each key at its line.
+
+    A flag comes after the sweep, so it takes a swept key out of the grid. `flag_replacing` names
+    the flag that replaces a key with this value, if there is one.
+    """
+    document = _with_changed_axes(stack)
+    typed = [
+        path
+        for each in stack
+        if each.level == Level.SET
+        for path, _ in leaves(each.only(["sweep"]).data)
+    ]
     section = document.data.get("sweep")
     if not isinstance(section, Mapping):
         raise document.error("sweep", "expected lists under it, such as 'prior.delta: [1/16, 1]'")
@@ -106,9 +120,45 @@ def read_axes(document: Document, keys: SweptKeys) -> tuple[list[Axis], dict[str
             raise document.error(f"sweep.{group}", problem)
         if len(set(zip(*columns.values(), strict=True))) < len(Axis(columns)):
             raise document.error(place, "holds a value twice; expected distinct values")
-        axes.append(Axis(columns, group))
+        for key in list(columns):
+            if flag := flag_replacing(key, columns[key][0]):
+                if places[key] in typed:
+                    raise InputError(f"--set {places[key]}: --{flag.replace('_', '-')} sets it too")
+                del columns[key]
+        if columns:
+            axes.append(Axis(columns, group))
     lines = {key: document.lines[at] for key, at in places.items() if at in document.lines}
-    return axes, lines
+    return tuple(axes), replace(document, data={}, lines=lines, level=Level.SWEEP)
+
+
+def _with_changed_axes(stack: Stack) -> Document:
+    """The config's own document, with any values that `--set sweep.KEY` gives."""
+    document = stack.file
+    for change in list(stack)[1:]:
+        if (given := change.data.get("sweep")) is None:
+            continue
+        section = document.data.get("sweep") or {}
+        if not isinstance(given, Mapping) or not isinstance(section, Mapping):
+            raise change.error("sweep", "expected lists under it, such as 'sweep.seed=[0, 1]'")
+        for path, values in given.items():
+            section = _with_axis(section, path, values)
+        # The file's lines no longer say where the changed values came from.
+        changed = tuple(f"sweep.{path}" for path in given)
+        lines = {key: n for key, n in document.lines.items() if not key.startswith(changed)}
+        document = replace(document, data={"sweep": section}, lines=lines)
+    return document
+
+
+def _with_axis(section: Mapping[str, Any], path: str, values: Any) -> dict[str, Any]:
+    """Replace a key's values where they stand, whether its path is dotted, nested or grouped."""
+    name, _, rest = path.partition(".")
+    if isinstance(inner := section.get(name), Mapping) and path not in section.keys() - {name}:
+        changes = {rest: values} if rest else values
+        if isinstance(changes, Mapping):
+            for key, each in changes.items():
+                inner = _with_axis(inner, key, each)
+            return {**section, name: inner}
+    return {**section, path: values}
 
 
 def check_size(document: Document, grid: Axes, limit: int) -> None:

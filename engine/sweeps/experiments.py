@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +18,8 @@ from pydantic.fields import FieldInfo
 from engine import version
 from engine.core.config.documents import Document, to_json
 from engine.core.config.schema import Section, checked
-from engine.core.config.value_types import Array, IntegerSet, parts_of
+from engine.core.config.stack import Stack, flag_document
+from engine.core.config.value_types import Array, IntegerSet, NameList, parts_of
 from engine.core.errors import DivergedError, InputError, warn
 from engine.core.gather import gather
 from engine.core.io.files import locked
@@ -27,7 +27,7 @@ from engine.core.io.paths import make_folder
 from engine.core.io.results import labelled, load_result, save_result
 from engine.core.progress import LOG, progress_bar
 from engine.sweeps import cluster
-from engine.sweeps.axes import Axes, Axis, SweptKeys, check_size, read_axes
+from engine.sweeps.axes import Axes, SweptKeys, check_size, read_axes
 
 MAX_POINTS = 10**5
 _POINTS_TIMED = 16
@@ -42,11 +42,14 @@ class Work(Protocol):
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        """All that its result depends on."""
+        """All that its result depends on, as resolved values."""
 
     @property
     def run_identity(self) -> Mapping[str, Any] | None:
         """All that its run directory depends on, if it has one. Points may share one."""
+
+    def is_trained(self, folder: Any) -> bool:
+        """Whether its run directory holds the finished run. Without a run, it is true."""
 
     def run(self, folder: Path, threads: int, progress: bool) -> xr.Dataset: ...
 
@@ -57,14 +60,17 @@ class Work(Protocol):
 class Experiment(NamedTuple):
     name: str
     keys: Mapping[str, FieldInfo]  # Those that may be swept, and their sections.
-    resolve: Callable[[Document], Work]
+    resolve: Callable[[Stack], Work]
+    given: Callable[[Stack], Mapping[str, Any]]  # What the user gave, as one config.
     flag_keys: Mapping[str, str]  # The config key that each flag replaces.
 
 
 @dataclass(frozen=True)
 class ExperimentGrid(Axes):
     experiment: Experiment
-    base: Document
+    base: Stack  # The file, and any changes to it.
+    placing: Document  # Places a swept key at its line.
+    flags: Document
 
     @property
     def names(self) -> dict[str, str]:
@@ -73,9 +79,15 @@ class ExperimentGrid(Axes):
 
     def work(self, index: int) -> Work:
         try:
-            return self.experiment.resolve(_with_values(self.base, self.point(index)))
+            point = replace(self.placing, data=self.point(index))
+            return self.experiment.resolve(self.base.then(point, self.flags))
         except InputError as error:
             raise InputError(f"{error} (at the sweep's point {self.label(index)})") from None
+
+    def settings(self) -> dict[str, Any]:
+        """The config that reruns the sweep, with no need of the files that it named."""
+        given = self.experiment.given(self.base.then(self.flags))
+        return {"run": self.experiment.name, **given, "sweep": self.section()}
 
     def label(self, index: int) -> str:
         return ", ".join(f"{self.names[key]}={value}" for key, value in self.point(index).items())
@@ -85,54 +97,38 @@ class Point(NamedTuple):
     position: int
     result: Path
     folder: Any  # Its run directory, or None.
+    is_trained: bool
 
 
 def load_experiment_grid(
-    experiment: Experiment, document: Document, flags: Mapping[str, Any]
+    experiment: Experiment, stack: Stack, flags: Mapping[str, Any]
 ) -> ExperimentGrid:
-    flagged: dict[str, Any] = {}
     for name, value in flags.items():
         if name not in experiment.flag_keys and value is not None:
             raise InputError(f"{name}: does not apply to a sweep of {experiment.name}")
-        flagged |= {} if value is None else {experiment.flag_keys[name]: value}
+    flagged = flag_document(experiment.flag_keys, **flags)
     scalars = {key: field for key, field in experiment.keys.items() if _is_scalar(field)}
     others = experiment.keys.keys() - scalars.keys()
     names = {
         name for key in experiment.keys for name in (key.replace(".", "_"), key.split(".")[-1])
     }
     keys = SweptKeys(scalars, others, partial(_read_value, scalars), (names | _TAKEN).__contains__)
-    axes, lines = read_axes(document, keys)
-    kept = [Axis({k: v for k, v in a.values.items() if k not in flagged}, a.group) for a in axes]
-    base = replace(document.without(["sweep", "run"]), lines={**document.lines, **lines})
-    grid = ExperimentGrid(
-        tuple(axis for axis in kept if axis.values), experiment, _with_values(base, flagged)
-    )
-    check_size(document, grid, MAX_POINTS)
+    axes, placing = read_axes(stack, keys, lambda key, _: flagged.flag_names.get(key))
+    grid = ExperimentGrid(axes, experiment, stack.without(["sweep", "run"]), placing, flagged)
+    check_size(stack.file, grid, MAX_POINTS)
     return grid
 
 
 def _is_scalar(field: FieldInfo) -> bool:
     parts = list(parts_of(field))
     is_section = any(isinstance(part, type) and issubclass(part, Section) for part in parts)
-    return not is_section and not any(isinstance(part, Array | IntegerSet) for part in parts)
+    is_list = any(isinstance(part, Array | IntegerSet | NameList) for part in parts)
+    return not is_section and not is_list
 
 
 def _read_value(fields: Mapping[str, FieldInfo], key: str, item: Any) -> Any:
     field = fields[key]
     return checked(key, Annotated[field.annotation, None, *field.metadata], item)
-
-
-def _with_values(document: Document, values: Mapping[str, Any]) -> Document:
-    def without(tree: Any, prefix: str) -> Any:
-        if not isinstance(tree, Mapping):
-            return tree
-        kept = (name for name in tree if f"{prefix}{name}" not in values)
-        return {name: without(tree[name], f"{prefix}{name}.") for name in kept}
-
-    data = without(document.data, "")
-    if isinstance(data.get("start_from"), str | os.PathLike):  # So that its other keys can be set.
-        data["start_from"] = {} if "start_from.run" in values else {"run": data["start_from"]}
-    return replace(document, data={**data, **values})
 
 
 def _digest(identity: Mapping[str, Any]) -> str:
@@ -144,6 +140,7 @@ def check_points(grid: ExperimentGrid, store: Path, progress: bool) -> list[Poin
     """Resolve every point, and find its place. A run's name ends in a digest of its config."""
     folders = {path.name.rpartition("-")[2]: path for path in store.glob("*-*") if path.is_dir()}
     versions = {"iclbayes": version.__version__, "kernel": version.KERNEL_VERSION}
+    versions["scoring"] = version.SCORING_VERSION
     points = []
     with progress_bar("checking", len(grid), progress) as advance:
         for index in range(len(grid)):
@@ -153,17 +150,19 @@ def check_points(grid: ExperimentGrid, store: Path, progress: bool) -> list[Poin
                 digest = _digest(work.run_identity)
                 folder = folders.setdefault(digest, store / f"{label}-{digest}")
             name = _digest({**work.identity, "versions": versions})
-            points.append(Point(index, store / "results" / f"{name}.nc", folder))
+            result = store / "results" / f"{name}.nc"
+            points.append(Point(index, result, folder, result.exists() and work.is_trained(folder)))
             advance(1)
     return points
 
 
 def missing_points(points: list[Point]) -> list[Point]:
-    """Those without a sound result, or whose run is gone. Equal points count once."""
+    """Those without a sound result, or whose run is gone or unfinished. Equal points count once."""
 
     def is_saved(point: Point) -> bool:
         with suppress(InputError):
-            return load_result(point.result) is not None and (point.folder or point.result).exists()
+            has_diverged = load_result(point.result).attrs["kind"] == "diverged"
+            return bool(point.is_trained or (has_diverged and point.folder.exists()))
         return False
 
     return [each for each in {p.result: p for p in points}.values() if not is_saved(each)]
@@ -186,10 +185,10 @@ def run_experiments(
     progress: bool,
 ) -> xr.Dataset:
     """Run the points that `store` lacks, and gather them all."""
-    config = json.loads(_as_json(grid))
     with ExitStack() as stack:
         store = store or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         points = check_points(grid, store, progress)
+        config = grid.settings()
         stack.enter_context(locked(make_folder(store), "another sweep is running on this output"))
         make_folder(store / "results")
         missing = missing_points(points)
@@ -204,11 +203,6 @@ def run_experiments(
             save_result(result, point.result)
             LOG.info("%d of %d done: %s", done, len(missing), grid.label(point.position))
         return _gathered(grid, points, config)
-
-
-def _as_json(grid: ExperimentGrid) -> str:
-    settings = {"run": grid.experiment.name, **grid.base.data, "sweep": grid.section()}
-    return json.dumps(settings, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
 
 
 def _run_point(work: Work, point: Point, threads: int, progress: bool) -> tuple[Point, xr.Dataset]:
@@ -230,7 +224,7 @@ def _gathered(grid: ExperimentGrid, points: list[Point], config: Mapping[str, An
         if result.attrs["kind"] == "diverged":
             warn(f"at {grid.label(point.position)}, {result.attrs['reason']}")
         for group in (axis.group for axis in grid.axes if axis.group in result.variables):
-            raise grid.base.error(
+            raise grid.base.file.error(
                 f"sweep.{group}", "is a variable's name; the work is saved, so rename it"
             )
         # A swept `prompts` is its own record.

@@ -3,18 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engine.core.config.documents import ConfigLike, Document
+from engine.core.config.documents import Document
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.config.schema import declared_keys
-from engine.regression.config import config_document, flag_layer
-from engine.regression.merging import RISK_RULES, read_risk_layer, risk_layer
+from engine.core.config.stack import StackLike
+from engine.regression.config import flag_layer, load_risk_stack
+from engine.regression.merging import RISK_RULES, read_risk_layer, read_risk_stack, risk_layer
 from engine.regression.risk.run import LONG_NAMES
 from engine.regression.settings import RiskSettings
-from engine.sweeps.axes import Axes, Axis, SweptKeys, check_size, read_axes
+from engine.sweeps.axes import Axes, SweptKeys, check_size, read_axes
 
 MAX_POINTS = 10**7
 _NOT_SCALAR = {"prior", "task", "mu", "w", "weights", "k", "diagnostics", "bounds"}
-_NOT_SCALAR |= {"w_covariance", "x_covariance"}
+_NOT_SCALAR |= {"w_covariance", "x_covariance", "predictors"}
 _KEYS = [key for key in declared_keys(RiskSettings) if key.rpartition(".")[2] not in _NOT_SCALAR]
 
 
@@ -29,15 +30,25 @@ class Grid(Axes):
         return merge([self.base, point, self.flags], RISK_RULES)
 
 
-def load_grid(config: ConfigLike | Document, **flags: Any) -> Grid:
-    document = config_document(config)
-    file_level = read_risk_layer(document.without(["sweep", "run"]))
+def load_grid(config: StackLike, **flags: Any) -> Grid:
+    stack = load_risk_stack(config)
+    given, flagged = read_risk_stack(stack.without(["sweep", "run"])), flag_layer(**flags)
+    if "predictors" in given.values:
+        raise given.error("predictors", "is for a sweep of evaluations; add 'run: evaluate'")
+
+    def flag_replacing(key: str, value: Any) -> str | None:
+        swept = risk_layer({key: value}, Document({}))
+        for name, each in flags.items():
+            flag = flag_layer(**{name: each})
+            if merge([swept, flag], RISK_RULES).values.keys() <= flag.values.keys():
+                return name
+        return None
+
     others = declared_keys(RiskSettings).keys() - set(_KEYS)
-    axes, lines = read_axes(document, SweptKeys(_KEYS, others, _read_value, _is_reserved))
-    flagged, placing = flag_layer(**flags), Document({}, document.source, lines)
-    base = merge([file_level, flagged], RISK_RULES)
-    grid = Grid(_not_replaced(axes, flagged), base, flagged, placing)
-    check_size(document, grid, MAX_POINTS)
+    keys = SweptKeys(_KEYS, others, _read_value, _is_reserved)
+    axes, placing = read_axes(stack, keys, flag_replacing)
+    grid = Grid(axes, merge([given, flagged], RISK_RULES), flagged, placing)
+    check_size(stack.file, grid, MAX_POINTS)
     return grid
 
 
@@ -57,14 +68,3 @@ def _is_reserved(name: str) -> bool:
     return name.removesuffix("_stderr") in taken or name.startswith(
         ("best_", "peak_", "early_ascent")
     )
-
-
-def _not_replaced(axes: list[Axis], flags: ConfigLayer) -> tuple[Axis, ...]:
-    """A flag comes after the sweep, so it takes a swept key out of the grid."""
-
-    def survives(key: str, value: Any) -> bool:
-        swept = risk_layer({key: value}, Document({}))
-        return bool(merge([swept, flags], RISK_RULES).values.keys() - flags.values.keys())
-
-    kept = [{k: v for k, v in axis.values.items() if survives(k, v[0])} for axis in axes]
-    return tuple(Axis(v, axis.group) for v, axis in zip(kept, axes, strict=True) if v)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core.config.documents import Document
+from engine.core.config.stack import Stack
 from engine.core.io.paths import PathLike, real_path
 from engine.core.io.results import save_result
 from engine.core.progress import LOG, Bar, progress_bar
@@ -33,7 +33,7 @@ _POINTS_TIMED = 7
 
 
 def sweep_risks(
-    config: Document,
+    config: Stack,
     output: PathLike | None,
     workers: int | None,
     scheduler: Any,
@@ -115,7 +115,7 @@ class SweepPlan:
         About the size of the result; for training, of the runs that are left.
     seconds : float
         About the time that the other points would take on this machine. Training's leaves out
-        validation and the comparisons.
+        validation and the comparisons. It is NaN if the runs ask for a device that is not here.
     threads : int
         The number of threads that this estimate assumes.
     run : str
@@ -132,7 +132,7 @@ class SweepPlan:
 
 
 def plan_risks(
-    config: Document, output: PathLike | None, threads: int | str | None, flags: dict[str, Any]
+    config: Stack, output: PathLike | None, threads: int | str | None, flags: dict[str, Any]
 ) -> SweepPlan:
     cores, grid, start = thread_count(threads), load_grid(config, **flags), time.perf_counter()
     points = check_points(grid, cores, lambda _: None)

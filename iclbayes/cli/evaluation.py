@@ -30,7 +30,7 @@ def evaluate(
     """Score any problem's reference predictors: Bayes and the baselines."""
     flags = given(preset=preset, predictors=predictors, delta=delta, shift=shift)
     flags |= given(k=k, length=length, prompts=prompts, seed=seed, threads=threads)
-    source = shared.changed_config(config, changes, flags, output)
+    source = shared.changed_config(config, changes)
     compute = partial(iclbayes.evaluate_references, source, **flags)
     inputs = files_of(config) if config else ()
-    run_and_report(compute, print_report, output, plot, inputs, config)
+    run_and_report(compute, print_report, output, plot, inputs)

@@ -34,7 +34,7 @@ def generate(
 ) -> None:
     """Write documents, prompts, a tokenizer and the parameters."""
     flags = given(preset=preset, seed=seed, threads=threads)
-    source = shared.changed_config(config, changes, flags, None, "preset")
+    source = shared.changed_config(config, changes)
     write = partial(iclbayes.ginc_generate, source, output, **flags)
     run_and_report(write, lambda _: shared.note(f"wrote {output}"), None, plot, [config])
 

@@ -8,7 +8,14 @@ import iclbayes
 from iclbayes.cli import shared
 from iclbayes.cli.reports import print_report
 from iclbayes.cli.shared import argument, given, option, run_and_report, switch
-from iclbayes.cli.training import Accelerator, LastOnly, Offset, OwnProblem, files_of_runs
+from iclbayes.cli.training import (
+    Accelerator,
+    LastOnly,
+    Offset,
+    OwnProblem,
+    Vocabulary,
+    files_of_runs,
+)
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,6 +31,7 @@ def probe(
         str | None, option("NAMES", "Layers to read, such as embed,blocks.0.")
     ] = None,
     offset: Offset = None,
+    vocabulary: Vocabulary = None,
     length: Annotated[str | None, option("N", "The tokens or pairs in a prompt.")] = None,
     prompts: Annotated[str | None, option("N", "Sequences to fit and score on.")] = None,
     recent: Annotated[str | None, option("N", "The last tokens that the control reads.")] = None,
@@ -36,9 +44,9 @@ def probe(
     """Read Bayes's beliefs from a network's layers."""
     shared.keep_freed_memory()
     flags = given(layers=layers, offset=offset, length=length, prompts=prompts, recent=recent)
-    flags |= given(seed=seed, accelerator=accelerator, threads=threads)
+    flags |= given(vocabulary=vocabulary, seed=seed, accelerator=accelerator, threads=threads)
     compute = partial(iclbayes.probe, run, problem, checkpoints=not last_only, **flags)
-    run_and_report(compute, print_report, output, plot, [*files_of_runs([run]), problem], problem)
+    run_and_report(compute, print_report, output, plot, [*files_of_runs([run]), problem])
 
 
 def lm(

@@ -34,7 +34,7 @@ def risk(
     flags = given(preset=preset, delta=delta, k=k, seed=seed, threads=threads)
     flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts)
     flags |= given(diagnostics=diagnostics, bounds=bounds)
-    source = shared.changed_config(config, changes, flags, output, "prior.preset")
+    source = shared.changed_config(config, changes)
 
     def show(result: "xr.Dataset") -> None:
         is_lost = "posterior_weight" in result and not (output or plot)
@@ -42,7 +42,7 @@ def risk(
         if is_lost:
             shared.note("The diagnostics are not in this table: add -o or --plot to keep them.")
 
-    run_and_report(lambda: iclbayes.risk(source, **flags), show, output, plot, [config], config)
+    run_and_report(lambda: iclbayes.risk(source, **flags), show, output, plot, [config])
 
 
 def predict(
@@ -55,9 +55,7 @@ def predict(
     for key in shared.assignments("--set", changes):
         if key.split(".")[0] != "prior":
             raise InputError(f"--set {key}: predict uses only the keys under prior")
-    result = iclbayes.predict(
-        shared.changed_config(config, changes, {}, None, "prior.preset"), prompt
-    )
+    result = iclbayes.predict(shared.changed_config(config, changes), prompt)
     names = ("prediction", "predictive_variance", "posterior_weight", "shifted_mu", "shifted_w")
     values = {name: result[name].values.tolist() for name in names}
     if as_json:

@@ -53,16 +53,13 @@ Folder = Annotated[str, option("DIR", "The folder to write.", "-o", "--output")]
 PlotPath = Annotated[str | None, option("OUT.png", "Plot the result: PNG, PDF or SVG.", "--plot")]
 
 
-def check_outputs(
-    output: str | None, plot: str | None, *inputs: str | None, config: str | None = None
-) -> None:
-    """Refuse unusable output paths before any work. The `config` may name further inputs."""
-    from engine.core.config.array_keys import files_named_in
+def check_outputs(output: str | None, plot: str | None, *inputs: str | None) -> None:
+    """Refuse unusable output paths before any work."""
     from engine.core.io.paths import check_not_an_input, check_writable
     from engine.core.io.results import check_result_path
 
     if output is not None:
-        check_not_an_input(output, (*inputs, *files_named_in(config)))
+        check_not_an_input(output, inputs)
         check_result_path(output)
     if plot is not None:
         from iclbayes.plotting.style import picture_format
@@ -78,11 +75,13 @@ def run_and_report(
     output: str | None,
     plot: str | None,
     inputs: Iterable[str | None],
-    config: str | None = None,
 ) -> None:
     """What every command does: check the outputs, compute the result, print it, and save it."""
-    check_outputs(output, plot, *inputs, config=config)
-    result = compute()
+    from engine.core.io.paths import reserved_outputs
+
+    check_outputs(output, plot, *inputs)
+    with reserved_outputs(output, plot):
+        result = compute()
     try:
         show(result)
     finally:  # A closed pipe, as after `| head`, must not prevent saving.
@@ -112,18 +111,16 @@ def assignments(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
-def changed_config(
-    config: str | None,
-    changes: list[str] | None,
-    flags: dict[str, Any],
-    output: str | None = None,
-    preset_key: str | None = None,
-) -> Any:
+def changed_config(config: str | None, changes: list[str] | None) -> Any:
+    """The config with the values of `--set`, which are YAML."""
     if not changes:
         return config
-    from iclbayes.cli.overrides import with_changes
+    from engine.core.config.stack import ChangedConfig
+    from engine.core.config.yaml_reader import parse_yaml
 
-    return with_changes(config, assignments("--set", changes), flags, output, preset_key)
+    texts = assignments("--set", changes)
+    values = {key: parse_yaml(text, f"--set {key}")[0] for key, text in texts.items()}
+    return ChangedConfig(config, values)
 
 
 def keep_freed_memory() -> None:

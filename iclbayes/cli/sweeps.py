@@ -1,6 +1,7 @@
 """The `sweep` command."""
 
 import itertools
+import math
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,14 +43,17 @@ def sweep(
     shared.keep_freed_memory()
     flags = given(k=k, seed=seed, threads=threads, diagnostics=diagnostics, bounds=bounds)
     flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts)
-    source = shared.changed_config(config, changes, flags, output)
+    source = shared.changed_config(config, changes)
     if dry_run:
-        shared.check_outputs(output, plot, config, config=config)
+        shared.check_outputs(output, plot, config)
         _print_plan(iclbayes.plan_sweep(source, output, **flags))
         if workers or scheduler:
             shared.note("A dry run uses no cluster: that time is for this machine's threads.")
         return
     if output is None:
+        from iclbayes.sweeps import check_axes
+
+        check_axes(source, **flags)  # So that one run shows a mistake in the grid too.
         raise InputError("sweep: expected -o OUT.nc, or --dry-run")
 
     def show(result: "xr.Dataset") -> None:
@@ -83,6 +87,9 @@ def _print_plan(plan: "SweepPlan") -> None:
         print(f"... and {plan.points - _MAX_POINTS_LISTED:,} more")
     print(f"\npoints  {plan.points:,}, of which {plan.saved_points:,} are saved")
     print(f"output  about {plan.output_bytes / 1e6:,.2f} MB")
+    if math.isnan(plan.seconds):
+        print("time    unknown: nothing was timed, as this machine lacks the runs' accelerator")
+        return
     duration = timedelta(seconds=max(1, round(min(plan.seconds, 1e13))))
     print(f"time    about {duration} on {plan.threads} threads here")
     if plan.run == "train":

@@ -20,6 +20,9 @@ OwnProblem = Annotated[
     str | None, option("CONFIG", "The problem: a config or a preset's name.", "--problem")
 ]
 Offset = Annotated[str | None, option("N", "A model's id of the problem's token 0. Default: 1.")]
+Vocabulary = Annotated[
+    str | None, option("N", "The problem's number of tokens, to drop a model's padding.")
+]
 LastOnly = Annotated[bool, switch("--last-only", "Leave out the earlier checkpoints.")]
 
 
@@ -40,7 +43,7 @@ def train(
     shared.keep_freed_memory()
     flags = given(preset=preset, max_steps=max_steps)
     flags |= given(accelerator=accelerator, devices=devices, threads=threads)
-    source = shared.changed_config(config, changes, flags, None, "preset")
+    source = shared.changed_config(config, changes)
 
     def compute() -> "xr.Dataset":
         metrics = iclbayes.train(source, output, **flags)
@@ -58,6 +61,7 @@ def compare(
     output: shared.OptionalOutput = None,
     problem: OwnProblem = None,
     offset: Offset = None,
+    vocabulary: Vocabulary = None,
     k: shared.ExampleCounts = None,
     task: Annotated[str | None, option("CONFIG", "Use this risk config's task.")] = None,
     kind: Kind = None,
@@ -72,11 +76,12 @@ def compare(
     """Measure trained networks against Bayes and the baselines."""
     shared.keep_freed_memory()
     flags = given(k=k, task=task, kind=kind, length=length, prompts=prompts, seed=seed)
-    flags |= given(problem=problem, offset=offset, accelerator=accelerator, threads=threads)
+    flags |= given(problem=problem, offset=offset, vocabulary=vocabulary)
+    flags |= given(accelerator=accelerator, threads=threads)
     folder = runs if len(runs) > 1 else runs[0]
     compute = partial(iclbayes.compare, folder, checkpoints=not last_only, **flags)
     inputs = [*files_of_runs(runs), task, problem]
-    run_and_report(compute, print_report, output, plot, inputs, task or problem)
+    run_and_report(compute, print_report, output, plot, inputs)
 
 
 def files_of_runs(runs: list[str]) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import xarray as xr
 
-from engine.core.config.documents import Document
 from engine.core.config.schema import flattened
+from engine.core.config.stack import load_stack
 from engine.core.errors import RunError
 from engine.core.resources import thread_count
 from engine.sweeps.experiments import run_experiments
@@ -21,7 +21,7 @@ def swept(options: Options, config: Mapping[str, Any]) -> xr.Dataset:
     steps = options.steps or config.get("training.steps")
     if steps:
         config = {**config, "training.steps": steps, "training.validate_every": max(1, steps // 5)}
-    grid = experiment_grid("train", Document(config), {})
+    grid = experiment_grid("train", load_stack(config), {})
     result = run_experiments(grid, options.runs, None, None, thread_count(options.threads), True)
     if result["diverged"].any():
         raise RunError(f"a run of this figure diverged; see {options.runs}")

@@ -69,6 +69,7 @@ def probe(
     *,
     layers: str | Sequence[str] | None = None,
     offset: int | str | None = None,
+    vocabulary: int | str | None = None,
     length: Annotated[Integer, Field(ge=2, le=10**5)] | None = None,
     prompts: Annotated[Integer, Field(ge=40, le=10**5)] = 1000,
     recent: Annotated[Integer, Field(ge=1, le=64)] = 3,
@@ -93,6 +94,8 @@ def probe(
         the embedding, each block, and what follows them before the read-out.
     offset : int, optional
         For a token network of your own: its id of the problem's token 0, as in `ginc_predictor`.
+    vocabulary : int, optional
+        For one whose vocabulary is padded: the problem's number of tokens. Later ids are dropped.
     length : int, optional
         The tokens or pairs in a prompt. The default is 128 tokens or 32 pairs, or fewer if the
         network's context or its training sequences were shorter.
@@ -119,8 +122,9 @@ def probe(
         `patch_effect` and `probe_patch_effect` (network, layer). Each has a 95% interval from
         `_low` to `_high`. docs/probes.md explains them.
     """
+    ids = {"offset": offset, "vocabulary": vocabulary}
     with out_of_memory_as_error():
-        source = open_source(network, problem, offset, checkpoints, accelerator)
+        source = open_source(network, problem, ids, checkpoints, accelerator)
     if source.config:
         source = replace(source, problem=_problem_for_a_run(source, problem))
     length = _length(source, length)

@@ -7,31 +7,16 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from typer.testing import CliRunner
 
 import iclbayes
 from engine.core import progress
 from iclbayes import InputError
-from iclbayes.cli import app
-from tests.support import DATA
+from tests.support import DATA, command, saved
 
 QUICK = ["--k", "0..3", "--prompts", "50"]
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def command(*arguments):
-    outcome = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert outcome.exit_code == 0, outcome.output
-    return outcome
-
-
-def saved(*arguments):
-    command(*arguments, "-o", "out.nc")
-    return iclbayes.load_result("out.nc")
+pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
 
 @pytest.mark.parametrize(

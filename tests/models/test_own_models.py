@@ -170,3 +170,16 @@ def test_unused_weights_and_mixed_prompts_are_reported(tmp_path):
         compare(tmp_path, problem=MARKOV)
     with pytest.raises(InputError, match="wrapper return"):
         compare(torch.nn.Sequential(tiny.model(5)), problem=MARKOV)
+
+
+@pytest.mark.filterwarnings("ignore:vocabulary. is 10")
+def test_a_padded_vocabulary_is_dropped_on_request():
+    model, problem = tiny.model(64), {"markov": {"states": 10, "chains": 2}, "length": 4}
+    with pytest.raises(InputError, match="give vocabulary=10"):
+        iclbayes.compare(model, problem=problem, prompts=5)
+    result = iclbayes.compare(model, problem=problem, prompts=5, vocabulary=10)
+    tokens, _, truth = iclbayes.load_problem(problem).sample(5, 4)
+    with torch.no_grad():
+        logs = model(torch.tensor(tokens) + 1).logits[..., 1:11].log_softmax(-1).numpy()
+    expected = (truth * (np.log(truth) - logs)).sum(axis=2).mean(axis=0)
+    np.testing.assert_allclose(result.kl.sel(predictor="model", pool="seen"), expected, rtol=1e-5)

@@ -133,7 +133,7 @@ def test_the_summary_spans_what_the_error_bars_allow():
     result.learning_risk[:], result.learning_risk_stderr[:] = [1, 2, 2.1, 1, 0.5, 0.1], 0.1
     result.retrieval_risk_unreliable[:], result.learning_risk_unreliable[:] = False, False
     summary = summarize(result)
-    assert [summary[f"best_k{end}"] for end in ("_low", "", "_high")] == [1, 2, 3]
+    assert [summary[f"best_k{end}"] for end in ("_low", "", "_high")] == [1, 2, 4]
     assert [summary[f"peak_k{end}"] for end in ("_low", "", "_high")] == [1, 2, 2]
     assert summary.early_ascent
     default = summarize(risk(k="0..31", prompts=200_000))

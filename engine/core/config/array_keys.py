@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from engine.core.config.documents import Document, leaves, load_document
+from engine.core.config.documents import Document, leaves
 from engine.core.errors import InputError, quoted
 from engine.core.io.array_files import ENDINGS, TABLES, read_npy, read_table, read_variable
-from engine.core.io.paths import user_path
+from engine.core.io.paths import check_not_an_output, user_path
 
 
 class _NamedFile(NamedTuple):
@@ -22,25 +22,13 @@ class _NamedFile(NamedTuple):
 
 def _named_files(document: Document) -> Iterator[_NamedFile]:
     """Every value that looks like a file's name. A relative one starts at the config's folder."""
-    is_a_file = os.path.isfile(user_path(document.source or "."))
-    folder = user_path(document.source).parent if is_a_file else Path()
     for key, value in leaves(document.data):
         if isinstance(value, str | os.PathLike):
             text, variable = os.fspath(value).strip(), ""
             if text.rpartition(":")[0].lower().endswith(".nc"):
                 text, _, variable = text.rpartition(":")
             if Path(text).suffix[1:].isalpha():
-                yield _NamedFile(key, folder / user_path(text), variable)
-
-
-def files_named_in(config: Any) -> tuple[Path, ...]:
-    """The files that a config reads, which an output must not replace."""
-    if isinstance(config, str | os.PathLike) and not os.path.isfile(user_path(config)):
-        return ()  # A preset, or a pipe that can be read only once.
-    try:
-        return tuple(named.path for named in _named_files(load_document(config)))
-    except InputError:  # Whatever reads it in earnest says what is wrong.
-        return ()
+                yield _NamedFile(key, document.folder / user_path(text), variable)
 
 
 def with_arrays(
@@ -50,6 +38,7 @@ def with_arrays(
 ) -> Document:
     """The document with each file's array in place of its name, for these keys."""
     for key, path, variable in [each for each in _named_files(document) if each.key in keys]:
+        check_not_an_output(path)
         ending = path.suffix.lower()
         try:
             if ending in TABLES:

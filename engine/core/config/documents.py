@@ -5,16 +5,26 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
 
 from engine.core.config.yaml_reader import MAX_DEPTH, parse_yaml
-from engine.core.errors import InputError, MismatchError, quoted, unknown, warn
-from engine.core.io.paths import PathLike, user_path
+from engine.core.errors import InputError, MismatchError, quoted, warn
+from engine.core.io.paths import PathLike, check_not_an_output, user_path
 from engine.core.io.text import read_text
 
-ConfigLike: TypeAlias = PathLike | Mapping[str, Any] | None
-
 MAX_MEGABYTES = 32
+
+
+class Level(IntEnum):
+    """Where settings come from, in order of precedence."""
+
+    PRESET = 0
+    FILE = 1
+    SET = 2
+    SWEEP = 3
+    FLAGS = 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,9 @@ class Document:
     data: Mapping[str, Any]
     source: str = ""
     lines: Mapping[str, int] = field(default_factory=dict)
-    is_preset: bool = False
+    level: Level = Level.FILE
+    folder: Path = Path()  # Where its relative paths start.
+    flag_names: Mapping[str, str] = field(default_factory=dict)  # By the key that each one sets.
 
     def __post_init__(self) -> None:
         try:
@@ -34,6 +46,8 @@ class Document:
 
     def error(self, key: str, message: str) -> InputError:
         """An error at a dotted key's line, or at a matrix row's if the message has an index."""
+        if self.level == Level.SET:
+            return InputError(f"--set {key}: {message}")
         indices = re.search(r"(\[\d+\])+", message)
         known = key + (indices[0] if indices else "")
         while known.endswith("]") and known not in self.lines:
@@ -91,26 +105,14 @@ def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield f"{prefix}{key}", value
 
 
-def load_document(
-    config: "ConfigLike | Document", presets: Collection[str] = (), preset_key: str = "preset"
-) -> Document:
-    """Read a YAML or JSON file. A mapping is taken as it is, and None as no settings.
-
-    Where no file has the name, it may be one of the `presets`.
-    """
-    if isinstance(config, Document):
-        return config
-    if config is None or isinstance(config, Mapping):
-        return Document(config or {})
-    if not isinstance(config, str | os.PathLike):
-        raise InputError(f"config: expected a path or a mapping, got {quoted(config)}")
-    name = os.fspath(config)
-    path = user_path(config)
-    if name in presets and not os.path.isfile(path):
-        return Document({preset_key: name})
-    if presets and re.fullmatch(r"[\w-]+", name) and not os.path.exists(path):
-        raise InputError(f"{name}: no such file, and an {unknown('preset', name, presets)}")
-    return parse_document(read_text(config, MAX_MEGABYTES), name)
+def read_document(path: PathLike) -> Document:
+    """Read a YAML or JSON file, or a pipe."""
+    check_not_an_output(path)
+    document = parse_document(read_text(path, MAX_MEGABYTES), os.fspath(path))
+    # A pipe, or a file that the shell has opened as /dev/stdin, is in no folder of the user's.
+    folder = user_path(path).parent
+    is_a_stream = not os.path.isfile(user_path(path)) or str(folder) in ("/dev", "/dev/fd")
+    return document if is_a_stream else replace(document, folder=folder)
 
 
 def parse_document(text: str, source: str) -> Document:

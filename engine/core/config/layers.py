@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from engine.core.config.documents import Document, in_sections
+from engine.core.config.documents import Document, Level, in_sections, leaves
 from engine.core.config.schema import Schema, Section, flattened, validate
 from engine.core.errors import InputError, MismatchError
 
@@ -27,6 +27,16 @@ class ConfigLayer:
         named = (document for document in self.origins.values() if document.source)
         return (self.origins.get(key) or next(named, Document({}))).error(key, message)
 
+    def as_config(self) -> dict[str, Any]:
+        """The values in sections. A name that stands for a section gives way to its keys."""
+        return in_sections(
+            {
+                key: value
+                for key, value in self.values.items()
+                if not any(other.startswith(f"{key}.") for other in self.values)
+            }
+        )
+
     @contextmanager
     def errors_with_location(self, prefix: str) -> Iterator[None]:
         """Add the file and line to any `MismatchError` raised inside the block."""
@@ -42,8 +52,11 @@ class ConfigLayer:
         dropped = set(keys)
         return ConfigLayer({k: v for k, v in self.values.items() if k not in dropped}, self.origins)
 
+    def level_of(self, key: str) -> Level:
+        return self.origins[key].level if key in self.origins else Level.FILE
+
     def is_from_preset(self, key: str) -> bool:
-        return key in self.origins and self.origins[key].is_preset
+        return self.level_of(key) == Level.PRESET
 
 
 @dataclass(frozen=True)
@@ -79,20 +92,43 @@ def read_layer(
 
 
 def merge(layers: Iterable[ConfigLayer], rules: MergeRules = NO_RULES) -> ConfigLayer:
-    """Merge layers, with each one overriding those before it."""
+    """Merge layers, with each one overriding those before it.
+
+    A value from `--set` is never dropped. A sweep or a flag that would replace it is refused.
+    """
     merged = ConfigLayer({})
     for layer in layers:
-        prefixes = tuple(f"{section}." for section in layer.whole_sections)
-        dropped = {key for key in merged.values if key.startswith(prefixes)}
-        dropped.update(rules.outdated(merged, layer))
-        for first, second in rules.alternatives:
-            if first in layer.values:
-                dropped.add(second)
-            elif second in layer.values:
-                dropped.add(first)
-        kept = merged.without(dropped)
+        replaced = dict(_replaced(merged, layer, rules))
+        typed = {key for key in merged.values if merged.level_of(key) == Level.SET}
+        for key in sorted(typed & replaced.keys()):
+            if layer.level_of(replaced[key]) > Level.SET:
+                raise merged.error(key, _conflict(replaced[key], layer.origins[replaced[key]]))
+        outdated = set(rules.outdated(merged, layer)) - typed
+        kept = merged.without(outdated | replaced.keys() - layer.values.keys())
         merged = ConfigLayer({**kept.values, **layer.values}, {**kept.origins, **layer.origins})
     return merged
+
+
+def _replaced(
+    earlier: ConfigLayer, later: ConfigLayer, rules: MergeRules
+) -> Iterator[tuple[str, str]]:
+    """Yield each key that the later layer replaces, with the key that replaces it."""
+    for section in later.whole_sections:
+        yield from ((key, section) for key in earlier.values if key.startswith(f"{section}."))
+    for first, second in rules.alternatives:
+        if first in later.values:
+            yield second, first
+        elif second in later.values:
+            yield first, second
+    yield from ((key, key) for key in later.values)
+
+
+def _conflict(key: str, later: Document) -> str:
+    # The merge may have split the user's key, as it splits `delta` into `delta_mu` and `delta_w`.
+    given = next((each for each, _ in leaves(later.data) if key.startswith(each)), key)
+    if later.level == Level.SWEEP:
+        return f"is swept; change its values with --set sweep.{given}=[...]"
+    return f"--{later.flag_names.get(given, given).replace('_', '-')} sets it too"
 
 
 def overridden(settings: Schema, changes: Mapping[str, Any]) -> Schema:

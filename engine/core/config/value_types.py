@@ -65,6 +65,20 @@ def as_list(value: object) -> list[Any]:
 
 
 @dataclass(frozen=True)
+class NameList:
+    """Marks a list of distinct names, which may also be given as text such as "ridge, lasso"."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return PlainValidator(self.read).__get_pydantic_core_schema__(Any, handler)
+
+    def read(self, value: object) -> list[str]:
+        names = re.findall(r"[^\s,]+", value) if isinstance(value, str) else as_list(value)
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"expected names, such as ridge,lasso; got {quoted(value)}")
+        return list(dict.fromkeys(name.strip().lower().replace("-", "_") for name in names))
+
+
+@dataclass(frozen=True)
 class IntegerSet:
     """Marks an array as sorted, distinct integers, from a list or from text.
 

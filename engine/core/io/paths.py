@@ -2,6 +2,9 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +15,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _MAX_NAME_BYTES = 255
 # Files that an output must not overwrite, each with the sibling that marks a run or a dataset.
 _PARTS_OF_FOLDERS = {"metrics.csv": "run.json", "parameters.nc": "tokenizer.json"}
+_outputs: ContextVar[tuple[PathLike, ...]] = ContextVar("outputs", default=())
 
 
 def user_path(path: PathLike) -> Path:
@@ -36,6 +40,24 @@ def check_not_an_input(path: PathLike, inputs: tuple[object, ...]) -> None:
     for other in inputs:
         if isinstance(other, str | os.PathLike) and real_path(other) == real_path(path):
             raise InputError(f"{path}: this run also uses that file; choose another output")
+
+
+@contextmanager
+def reserved_outputs(*paths: PathLike | None) -> Iterator[None]:
+    """Inside the block, refuse to read a config or an array from a file that will be replaced.
+
+    Only the readers know every file that a config names, and they run before any long work.
+    """
+    token = _outputs.set((*_outputs.get(), *filter(None, paths)))
+    try:
+        yield
+    finally:
+        _outputs.reset(token)
+
+
+def check_not_an_output(path: PathLike) -> None:
+    for output in _outputs.get():
+        check_not_an_input(output, (path,))
 
 
 def check_name_fits(path: PathLike) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from engine.core.errors import warn
 from engine.core.io.results import labelled
 from engine.core.progress import progress_bar
 from engine.core.resources import check_memory, thread_count
@@ -110,6 +111,8 @@ def risk(
         diagnostics=diagnostics,
         bounds=bounds,
     )
+    if resolved._given and "predictors" in resolved._given.values:
+        warn("risk scores Bayes alone, and leaves out this config's predictors; use evaluate")
     cores = thread_count(threads)
     simulation = Simulation(resolved)
     check_fits(simulation, cores)
