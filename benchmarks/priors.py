@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import iclbayes
 from benchmarks import numpy_batched
 from benchmarks.harness import best_seconds, describe_machine, measure_process, row, table
-from engine.regression.bayes import BayesPredictor
+from engine.regression.predictors.bayes import BayesPredictor
 
 risk = partial(iclbayes.risk, threads=1, progress=False)
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core.comparison import snapshot_fits, warn_of_a_leak
 from engine.core.config.schema import check_arguments
 from engine.core.io.results import labelled, mean_by, renamed_mean
-from engine.core.mixture_fit import MIXTURE_NAMES
-from engine.core.problem import Trained
+from engine.problems.protocol import Trained
+from engine.scoring.any_problem import snapshot_fits, warn_of_a_leak
+from engine.scoring.mixture_fit import MIXTURE_NAMES
 from hmm_ginc.baselines import Bigram, bayes_losses
 from hmm_ginc.config import GincConfig
 from hmm_ginc.evaluate import ginc_evaluate

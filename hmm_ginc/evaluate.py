@@ -13,11 +13,11 @@ from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
-from engine.core.flags import never_seen, unreliable_probability
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_count
+from engine.scoring.flags import never_seen, unreliable_probability
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
 from hmm_ginc.inference import DEFAULT_EPS, Eps
 from hmm_ginc.predictors import NextTokens, PredictorSet
@@ -56,7 +56,7 @@ def with_grid(
 
 
 @check_arguments
-@records_arguments("dataset", "predictors", "kind", "label", "eps")
+@records_arguments("dataset", "kind", "label", "eps")
 def ginc_evaluate(
     dataset: GincLike = None,
     predictors: NextTokens = None,

@@ -31,9 +31,7 @@ ORDERING_NAMES = {
 
 
 @check_arguments
-@records_arguments(
-    "dataset", "predictors", "n_examples", "example_length", "sets", "prompts", "kind", "eps"
-)
+@records_arguments("dataset", "n_examples", "example_length", "sets", "prompts", "kind", "eps")
 def ginc_orderings(
     dataset: GincLike = None,
     predictors: NextTokens = None,

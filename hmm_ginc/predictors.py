@@ -8,7 +8,7 @@ import numpy as np
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError
-from engine.core.predictors import call_predictor, check_vocabulary, named_predictors
+from engine.problems.predictors import call_predictor, check_vocabulary, named_predictors
 from hmm_ginc.baselines import MixturePredictor
 from hmm_ginc.config import GincConfig
 from hmm_ginc.inference import PREDICTORS, bayes_mixture

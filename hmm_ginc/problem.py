@@ -13,8 +13,8 @@ from engine.core.config.layers import ConfigLayer
 from engine.core.config.stack import Stack, stack_of
 from engine.core.errors import unknown
 from engine.core.io.paths import user_path
-from engine.core.problem import Arrays, BuiltInProblem, as_subclass
 from engine.core.seeds import TRAINING, generator
+from engine.problems.protocol import Arrays, BuiltInProblem, as_subclass
 from hmm_ginc.baselines import Bigram, MixturePredictor, bayes_losses
 from hmm_ginc.comparison import compare_ginc, validation_documents
 from hmm_ginc.config import (

@@ -1,6 +1,6 @@
 """Training configs for GINC: for a CPU, and at the paper's sizes."""
 
-from engine.core.training_presets import Settings, TrainingPresets, on_a_cpu
+from engine.problems.training_presets import Settings, TrainingPresets, on_a_cpu
 
 VOCABULARIES = (50, 100, 150)
 GINC_NETWORKS = ("4-layers", "12-layers", "16-layers", "lstm")

@@ -13,7 +13,7 @@ from engine.core.config.documents import Document, leaves
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import Stack
 from engine.core.config.value_types import as_list
-from engine.core.problem import BuiltInProblem
+from engine.problems.protocol import BuiltInProblem
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
 from iclbayes.installation import require_training
 from iclbayes.problems import evaluate_references

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core.comparison import evaluate_by_position
 from engine.core.config.documents import Level
 from engine.core.config.reruns import records_arguments
 from engine.core.config.stack import Stack
 from engine.core.errors import warn
-from engine.core.problem import Problem, applicable_options
 from engine.core.resources import thread_limit
-from engine.regression.config import RiskConfig
+from engine.problems.protocol import Problem, applicable_options
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.evaluate import evaluate as evaluate_regression
-from engine.regression.own_prompts import PromptData
 from engine.regression.problem import REGRESSION
+from engine.regression.prompts.own_prompts import PromptData
+from engine.scoring.any_problem import evaluate_by_position
 from lightning_models.any_problem import identify, load_identified, load_problem
 from lightning_models.problems import built_in_of
 
 
-@records_arguments("config", "predictors", "data")
+@records_arguments("config", "data")
 def evaluate(
     predictors: Mapping[str, Callable[..., Any]] | Callable[..., Any],
     config: Any = None,

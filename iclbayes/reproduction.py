@@ -13,7 +13,7 @@ from engine.core.io.paths import PathLike, check_writable, make_folder, user_pat
 from engine.core.io.results import save_result
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import thread_count, thread_limit
-from engine.regression.settings import PromptCount
+from engine.regression.config.settings import PromptCount
 from iclbayes.figures import FIGURES, THAT_TRAIN, Options, function_of
 from iclbayes.installation import require_training
 from iclbayes.plot_result import plot

@@ -14,7 +14,7 @@ from engine.core.io.paths import PathLike, real_path, reserved_outputs
 from engine.core.io.results import check_result_path, save_result
 from engine.core.progress import kept_if_interrupted
 from engine.core.resources import Threads, thread_count
-from engine.regression.config import load_risk_stack
+from engine.regression.config.resolve import load_risk_stack
 from engine.sweeps import experiments
 from engine.sweeps.grid import load_grid
 from engine.sweeps.run import SweepPlan, plan_risks, sweep_risks

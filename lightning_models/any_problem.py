@@ -6,7 +6,7 @@ from engine.core.config.documents import Document
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import ChangedConfig, Stack, load_stack, preset_named, stack_of
 from engine.core.errors import unknown
-from engine.core.problem import BuiltInProblem, Problem
+from engine.problems.protocol import BuiltInProblem, Problem
 from lightning_models.config import KEYS, load_train_config
 from lightning_models.problems import BUILT_IN, PRESETS, check_problem
 

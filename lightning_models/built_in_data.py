@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
-from engine.core.problem import Problem
-from engine.regression.config import PriorLike, load_prior
-from engine.regression.own_prompts import DrawPrompts, OwnPrompts, short_signature
+from engine.problems.protocol import Problem
+from engine.regression.config.resolve import PriorLike, load_prior
 from engine.regression.problem import load_regression
+from engine.regression.prompts.own_prompts import DrawPrompts, OwnPrompts, short_signature
 from hmm_ginc.config import GincLike
 from hmm_ginc.problem import load_ginc_problem
 from lightning_models.data import ProblemData

@@ -9,14 +9,14 @@ from typing import Any
 import xarray as xr
 from torch import nn
 
-from engine.core.batches import takes_vectors
-from engine.core.comparison import compare_by_position
 from engine.core.config.documents import to_json
 from engine.core.config.stack import load_stack
 from engine.core.errors import InputError
 from engine.core.gather import gather
 from engine.core.io.paths import PathLike, real_path
-from engine.core.problem import Problem, Trained, applicable_options
+from engine.problems.batches import takes_vectors
+from engine.problems.protocol import Problem, Trained, applicable_options
+from engine.scoring.any_problem import compare_by_position
 from lightning_models.adapters import TokenPredictor, regression_predictor
 from lightning_models.any_problem import load_problem
 from lightning_models.devices import device_record

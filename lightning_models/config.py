@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from engine.core.batches import takes_vectors
 from engine.core.config.documents import Document, Level, in_sections, leaves
 from engine.core.config.layers import ConfigLayer, MergeRules, merge, overridden, read_layer
 from engine.core.config.schema import checked, declared_keys, flattened, validate
@@ -17,7 +16,8 @@ from engine.core.config.stack import Stack, StackLike, load_stack, stack_of
 from engine.core.config.value_types import Choice, Count
 from engine.core.errors import InputError, unknown
 from engine.core.io.paths import user_path
-from engine.core.problem import BuiltInProblem, Problem
+from engine.problems.batches import takes_vectors
+from engine.problems.protocol import BuiltInProblem, Problem
 from lightning_models.problems import (
     BUILT_IN,
     OWN_SECTION,

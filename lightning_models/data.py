@@ -15,20 +15,20 @@ import torch
 from pydantic import Field
 from pytorch_lightning import LightningDataModule
 
-from engine.core.batches import (
+from engine.core.config.documents import Document
+from engine.core.config.schema import check_arguments, validate
+from engine.core.config.value_types import Count, Integer, Seed
+from engine.core.errors import InputError, warn
+from engine.core.resources import ordered_map
+from engine.core.seeds import TRAINING, generator
+from engine.problems.batches import (
     check_draws,
     checked_batch,
     document_windows,
     takes_vectors,
     validation_set,
 )
-from engine.core.config.documents import Document
-from engine.core.config.schema import check_arguments, validate
-from engine.core.config.value_types import Count, Integer, Seed
-from engine.core.errors import InputError, warn
-from engine.core.problem import Arrays, Problem, takes_option
-from engine.core.resources import ordered_map
-from engine.core.seeds import TRAINING, generator
+from engine.problems.protocol import Arrays, Problem, takes_option
 from lightning_models.modules import Batch
 from lightning_models.problems import built_in_of, can_draw_by_row, check_problem
 from lightning_models.settings import Draws, Target, TrainSettings

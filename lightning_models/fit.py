@@ -9,10 +9,10 @@ from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from engine.core.batches import takes_vectors
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_count
 from engine.core.signals import signal_handlers
+from engine.problems.batches import takes_vectors
 from lightning_models.callbacks import ExactResume, RunRecorder, StoppedError
 from lightning_models.checkpoints import SafeCheckpoints
 from lightning_models.config import TrainConfig

@@ -10,10 +10,10 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
-from engine.core.causality import first_leak
 from engine.core.config.schema import checked
 from engine.core.errors import InputError, warn
 from engine.core.io.arrays import to_numpy
+from engine.problems.causality import first_leak
 from lightning_models.devices import BF16_RNN
 from lightning_models.generators import restored_generators
 from lightning_models.muon import Muon

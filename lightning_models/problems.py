@@ -10,10 +10,15 @@ from engine.core.config.documents import to_json
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError, quoted
-from engine.core.problem import BuiltInProblem, Problem
 from engine.pools.problem import MARKOV, URN
-from engine.regression.own_prompts import DrawPrompts, OwnPrompts, full_signature, short_signature
+from engine.problems.protocol import BuiltInProblem, Problem
 from engine.regression.problem import REGRESSION
+from engine.regression.prompts.own_prompts import (
+    DrawPrompts,
+    OwnPrompts,
+    full_signature,
+    short_signature,
+)
 from hmm_ginc.problem import GINC
 from lightning_models.settings import DataSettings
 

@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 from torch import nn
 
-from engine.core.batches import takes_vectors
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Integer
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.paths import PathLike, is_folder, user_path
-from engine.core.problem import Problem
+from engine.problems.batches import takes_vectors
+from engine.problems.protocol import Problem
 from lightning_models.adapters import bare_network, check_takes_vectors, in_batches
 from lightning_models.any_problem import load_problem
 from lightning_models.config import TrainConfig

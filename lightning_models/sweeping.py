@@ -14,8 +14,8 @@ from engine.core.config.documents import to_json
 from engine.core.config.layers import ConfigLayer, merge, read_layer
 from engine.core.config.stack import Stack
 from engine.core.errors import BusyError, InputError
-from engine.core.problem import applicable_options
 from engine.core.progress import LOG
+from engine.problems.protocol import applicable_options
 from lightning_models.checkpoints import load_tensors
 from lightning_models.compare import compare, comparison_of
 from lightning_models.config import TrainConfig, given_train_settings, load_train_config

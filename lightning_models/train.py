@@ -18,9 +18,9 @@ from engine.core.errors import InputError, warn
 from engine.core.io.files import is_vacant, locked
 from engine.core.io.paths import PathLike, check_name_fits, make_folder
 from engine.core.io.results import labelled
-from engine.core.problem import Problem
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import check_memory, thread_limit
+from engine.problems.protocol import Problem
 from lightning_models.checkpoints import load_tensors
 from lightning_models.config import (
     FLAG_KEYS,

@@ -13,7 +13,7 @@ import typer
 import iclbayes
 from engine.core.config.schema import declared_keys
 from engine.pools.settings import MarkovConfig, UrnConfig
-from engine.regression.settings import RiskSettings
+from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from iclbayes.cli import app
 from lightning_models.config import load_train_config

@@ -6,7 +6,7 @@ from engine.core.config.printing import value_text
 from engine.core.config.schema import Section, choices_of, declared_keys
 from engine.core.config.value_types import range_of
 from engine.pools.settings import MarkovConfig, UrnConfig
-from engine.regression.settings import RiskSettings
+from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from lightning_models.config import KEYS
 from tests.support import ROOT

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core import batches
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Seed
 from engine.core.io.results import labelled, mean_by
-from engine.core.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
-from engine.core.problem import Trained
 from engine.pools.evaluate import LONG_NAMES, POOLS, evaluate_pool, next_tokens
 from engine.pools.settings import Length, Prompts
+from engine.problems import batches
+from engine.problems.protocol import Trained
+from engine.scoring.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
 
 _MAX_PROMPTS_PER_CHECKPOINT = 500
 _LONG_NAMES = {

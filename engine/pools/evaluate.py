@@ -6,15 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from engine.core import batches
-from engine.core.comparison import warn_of_a_leak
 from engine.core.config.schema import check_arguments, checked
 from engine.core.config.value_types import Count, Seed
 from engine.core.errors import InputError
-from engine.core.flags import inherited, never_seen, unreliable_mean
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
-from engine.core.predictors import call_predictor, named_predictors
 from engine.core.progress import progress_bar
 from engine.core.resources import check_memory
 from engine.core.seeds import NEW_MEMBERS, TEST, generator
@@ -22,6 +18,10 @@ from engine.pools.config import PoolConfig
 from engine.pools.pool import Sequences
 from engine.pools.predictors import Reference
 from engine.pools.settings import Length, Prompts
+from engine.problems import batches
+from engine.problems.predictors import call_predictor, named_predictors
+from engine.scoring.any_problem import warn_of_a_leak
+from engine.scoring.flags import inherited, never_seen, unreliable_mean
 
 POOLS = ("seen", "new")
 PoolName = Literal["seen", "new"]

@@ -12,10 +12,8 @@ from engine.core.config.schema import check_arguments
 from engine.core.config.stack import Stack, load_stack, stack_of
 from engine.core.config.value_types import Choice, Count, Seed
 from engine.core.errors import InputError
-from engine.core.problem import Arrays, BuiltInProblem
 from engine.core.resources import check_memory
 from engine.core.seeds import TRAINING, VALIDATION
-from engine.core.training_presets import TrainingPresets
 from engine.pools import training_presets
 from engine.pools.comparison import compare_pool
 from engine.pools.config import CHAINS, URNS, Family, PoolConfig, read_pool_stack, resolve
@@ -23,6 +21,8 @@ from engine.pools.evaluate import PoolName, evaluate_pool, resized, sequences_of
 from engine.pools.pool import Sequences
 from engine.pools.predictors import Reference, references
 from engine.pools.settings import Length
+from engine.problems.protocol import Arrays, BuiltInProblem
+from engine.problems.training_presets import TrainingPresets
 
 
 class PoolProblem:

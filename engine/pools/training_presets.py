@@ -1,6 +1,6 @@
 """Training configs for chains and urns: for a CPU, and at the papers' sizes."""
 
-from engine.core.training_presets import Settings, TrainingPresets, on_a_cpu
+from engine.problems.training_presets import Settings, TrainingPresets, on_a_cpu
 
 _CHAINS: Settings = {"markov": {"states": 10, "chains": 64}}
 _URNS: Settings = {"urns": {"colours": 8, "urns": 64}}

@@ -8,27 +8,33 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core.comparison import USUAL_LENGTH, longest_sequence
 from engine.core.config.documents import to_json
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.config.stack import Stack
 from engine.core.errors import InputError, unknown, warn
 from engine.core.io.results import labelled
-from engine.core.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
 from engine.core.moments import Moments
-from engine.core.problem import Trained
-from engine.regression.config import RiskConfig, config_layer, flag_layer, load_prior, resolve
+from engine.problems.protocol import Trained
+from engine.regression.config.merging import RISK_RULES, read_risk_stack
+from engine.regression.config.resolve import (
+    RiskConfig,
+    config_layer,
+    flag_layer,
+    load_prior,
+    resolve,
+)
 from engine.regression.evaluate import (
     EVALUATION_NAMES,
     evaluate_layers,
     predictions_on,
     resolve_evaluation,
 )
-from engine.regression.fitted_baselines import gradient_descent, lasso
-from engine.regression.merging import RISK_RULES, read_risk_stack
 from engine.regression.model import same_prior
-from engine.regression.own_prompts import checked_prompts
-from engine.regression.predictors import baselines, bayes_predictor
+from engine.regression.predictors.fitted_baselines import gradient_descent, lasso
+from engine.regression.predictors.references import baselines, bayes_predictor
+from engine.regression.prompts.own_prompts import checked_prompts
+from engine.scoring.any_problem import USUAL_LENGTH, longest_sequence
+from engine.scoring.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
 
 _DEFAULT_PROMPTS = 20_000
 _LONG_NAMES = {

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
-from engine.regression.samplers import Prompts, draw_prompts
+from engine.regression.config.resolve import RiskConfig
+from engine.regression.prompts.samplers import Prompts, draw_prompts
 
 _MAX_PROMPTS = 32
 _ENTRIES = 2**18

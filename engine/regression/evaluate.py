@@ -8,29 +8,35 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from engine.core.causality import first_leak
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.errors import InputError, warn
-from engine.core.flags import infinite_variance, inherited, unreliable_mean
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
-from engine.core.predictors import call_predictor, named_predictors
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_limit
-from engine.regression import own_prompts
-from engine.regression.config import PriorLike, RiskConfig, config_layer, flag_layer, resolve
+from engine.problems.causality import first_leak
+from engine.problems.predictors import call_predictor, named_predictors
+from engine.regression.config.merging import RISK_RULES
+from engine.regression.config.resolve import (
+    PriorLike,
+    RiskConfig,
+    config_layer,
+    flag_layer,
+    resolve,
+)
 from engine.regression.design import design_of, design_of_task
-from engine.regression.fitted_baselines import FitEachPrefix
-from engine.regression.merging import RISK_RULES
 from engine.regression.model import Prior, same_prior
-from engine.regression.own_prompts import PromptData
-from engine.regression.predictors import Predictor, bayes_predictor, default_prior
+from engine.regression.predictors.fitted_baselines import FitEachPrefix
+from engine.regression.predictors.references import Predictor, bayes_predictor, default_prior
+from engine.regression.prompts import own_prompts
+from engine.regression.prompts.own_prompts import PromptData
+from engine.regression.prompts.samplers import Prompts, draw_prompts
 from engine.regression.risk.reliability import (
     looks_unreliable,
     prompts_for_coincidences,
 )
 from engine.regression.risk.run import LONG_NAMES
-from engine.regression.samplers import Prompts, draw_prompts
+from engine.scoring.flags import infinite_variance, inherited, unreliable_mean
 
 DEFAULT_PROMPTS = 10_000
 MAX_EXAMPLES = 100_000
@@ -209,7 +215,7 @@ def _dataset(
 
 
 def _is_built_in(predictor: Predictor) -> bool:
-    return str(getattr(predictor, "__module__", "")).startswith(f"{__package__}.")
+    return str(getattr(predictor, "__module__", "")).startswith("engine.")
 
 
 def _warn_of_leaks(predictors: Mapping[str, Predictor], prompts: Prompts, ks: np.ndarray) -> None:

@@ -10,6 +10,8 @@ import numpy as np
 
 from engine.core.config.schema import check_fields
 from engine.core.errors import InputError, MismatchError, quoted
+from engine.regression.config.presets import MAX_COMPONENTS, first_smallest
+from engine.regression.config.settings import MAX_DIM, MAX_SCALE, PriorSettings, TaskSettings
 from engine.regression.covariances import (
     check_shape,
     isotropic_root,
@@ -18,9 +20,7 @@ from engine.regression.covariances import (
     square_roots,
     times,
 )
-from engine.regression.presets import MAX_COMPONENTS, first_smallest
-from engine.regression.settings import MAX_DIM, MAX_SCALE, PriorSettings, TaskSettings
-from engine.regression.shifts import (
+from engine.regression.prompts.shifts import (
     DEFAULT_SCALE,
     KEYS_SET_BY,
     NOT_GAUSSIAN,

@@ -14,10 +14,10 @@ from engine.core.errors import InputError, quoted
 from engine.core.io.paths import PathLike
 from engine.core.io.results import labelled
 from engine.core.resources import check_memory
-from engine.regression.config import PriorLike, load_prior, prior_settings
+from engine.regression.config.resolve import PriorLike, load_prior, prior_settings
 from engine.regression.model import Prior
-from engine.regression.prompt_arrays import check_prompt_arrays
-from engine.regression.prompt_tables import read_prompt_table
+from engine.regression.prompts.prompt_arrays import check_prompt_arrays
+from engine.regression.prompts.prompt_tables import read_prompt_table
 from engine.regression.variables import COORDINATE_NAMES
 
 _VARIABLES = {

@@ -7,10 +7,12 @@ import numpy as np
 
 from engine.core.config.documents import Document, in_sections
 from engine.core.config.layers import ConfigLayer, merge
-from engine.core.problem import Arrays, BuiltInProblem, as_subclass
 from engine.core.seeds import TRAINING, VALIDATION
+from engine.problems.protocol import Arrays, BuiltInProblem, as_subclass
 from engine.regression.comparison import compare_regression, evaluate_regression
-from engine.regression.config import (
+from engine.regression.config.merging import FLAG_KEYS, RISK_RULES, read_risk_layer, read_risk_stack
+from engine.regression.config.presets import PRESETS
+from engine.regression.config.resolve import (
     DEFAULTS,
     SIZE_KEYS,
     RiskConfig,
@@ -19,15 +21,17 @@ from engine.regression.config import (
     resolve,
     restore_config,
 )
+from engine.regression.config.settings import RiskSettings
+from engine.regression.config.training_presets import TRAINING_PRESETS
 from engine.regression.evaluate import DEFAULT_PROMPTS
-from engine.regression.merging import FLAG_KEYS, RISK_RULES, read_risk_layer, read_risk_stack
 from engine.regression.model import Prior
 from engine.regression.posterior import posterior
-from engine.regression.predictors import Predictor, baselines, bayes_predictor
-from engine.regression.presets import PRESETS
-from engine.regression.samplers import noiseless_labels, pretraining_rows, sample_pretraining
-from engine.regression.settings import RiskSettings
-from engine.regression.training_presets import TRAINING_PRESETS
+from engine.regression.predictors.references import Predictor, baselines, bayes_predictor
+from engine.regression.prompts.samplers import (
+    noiseless_labels,
+    pretraining_rows,
+    sample_pretraining,
+)
 
 _SECTIONS = {
     "prior": "Regression: the prior to train on, as in a risk config",

@@ -9,9 +9,9 @@ import xarray as xr
 from engine.core.config.schema import check_arguments
 from engine.core.errors import InputError
 from engine.core.io.results import labelled
+from engine.regression.config.settings import Scale, coordinates
 from engine.regression.model import Prior
 from engine.regression.posterior import normalised, reweight_and_shift
-from engine.regression.settings import Scale, coordinates
 from engine.regression.variables import COORDINATE_NAMES
 
 _MAX_ENTRIES = 2e7

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 
 COORDINATE_NAMES = {"k": "in-context examples", "component": "prior component"}
 

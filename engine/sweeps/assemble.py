@@ -11,7 +11,7 @@ from engine.core.config.layers import ConfigLayer
 from engine.core.config.value_types import integer_set_setting
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
-from engine.regression.config import DEFAULT_PRESET
+from engine.regression.config.resolve import DEFAULT_PRESET
 from engine.regression.risk.estimate import Estimate, diagnostic_flags, result_arrays
 from engine.regression.risk.run import LONG_NAMES
 from engine.regression.variables import dimensions

@@ -7,10 +7,15 @@ from engine.core.config.documents import Document
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import StackLike
-from engine.regression.config import flag_layer, load_risk_stack
-from engine.regression.merging import RISK_RULES, read_risk_layer, read_risk_stack, risk_layer
+from engine.regression.config.merging import (
+    RISK_RULES,
+    read_risk_layer,
+    read_risk_stack,
+    risk_layer,
+)
+from engine.regression.config.resolve import flag_layer, load_risk_stack
+from engine.regression.config.settings import RiskSettings
 from engine.regression.risk.run import LONG_NAMES
-from engine.regression.settings import RiskSettings
 from engine.sweeps.axes import Axes, SweptKeys, check_size, read_axes
 
 MAX_POINTS = 10**7

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.core.config.layers import ConfigLayer
 from engine.core.moments import combine
-from engine.regression.config import RiskConfig, resolve
+from engine.regression.config.resolve import RiskConfig, resolve
 from engine.regression.risk.estimate import result_arrays
 from engine.regression.risk.monte_carlo import Simulation
 from engine.regression.risk.precision import estimate

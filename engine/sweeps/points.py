@@ -10,7 +10,7 @@ import numpy as np
 from engine import version
 from engine.core.errors import InputError
 from engine.core.resources import check_memory
-from engine.regression.config import RiskConfig, resolve
+from engine.regression.config.resolve import RiskConfig, resolve
 from engine.regression.model import as_settings
 from engine.regression.risk.monte_carlo import Simulation
 from engine.regression.risk.precision import expected_prompts

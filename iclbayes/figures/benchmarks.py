@@ -8,11 +8,16 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
-from engine.regression.config import load_prior
+from engine.regression.config.resolve import load_prior
 from engine.regression.evaluate import EVALUATION_NAMES, evaluate
-from engine.regression.fitted_baselines import lasso
-from engine.regression.predictors import averaging, least_squares, nearest_neighbours, ridge
-from engine.regression.shifts import SCALED, SHIFTS
+from engine.regression.predictors.fitted_baselines import lasso
+from engine.regression.predictors.references import (
+    averaging,
+    least_squares,
+    nearest_neighbours,
+    ridge,
+)
+from engine.regression.prompts.shifts import SCALED, SHIFTS
 from iclbayes.figures import Options
 from iclbayes.plotting.predictors import predictor_styles
 from iclbayes.plotting.style import COLOURS, count_axis, curve, legend, log_y, panels

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 import iclbayes
 from engine.core.io.results import labelled, renamed_mean
 from engine.core.resources import thread_count
+from engine.regression.config.training_presets import DIMS, NOISES, SOLIDS
 from engine.regression.evaluate import EVALUATION_NAMES
-from engine.regression.training_presets import DIMS, NOISES, SOLIDS
 from hmm_ginc.evaluate import LONG_NAMES as GINC_NAMES
 from hmm_ginc.training_presets import GINC_NETWORKS, VOCABULARIES
 from iclbayes.figures import Options

@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
-from engine.core.mixture_fit import MIXTURE_NAMES
+from engine.scoring.mixture_fit import MIXTURE_NAMES
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import describe_size, record, swept
 from iclbayes.plotting.style import panels

@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
-from engine.regression.config import load_config
-from engine.regression.samplers import sample_pretraining
+from engine.regression.config.resolve import load_config
+from engine.regression.prompts.samplers import sample_pretraining
 from iclbayes.figures import Options
 from iclbayes.plotting.risk import draw_components, draw_modes
 from iclbayes.plotting.style import COLOURS, drop_inner_labels, legend, log_y, panels, short_number

@@ -8,7 +8,7 @@ from engine.core.io.results import labelled
 from engine.core.seeds import generator
 from engine.regression.evaluate import evaluate
 from engine.regression.model import Prior, Task
-from engine.regression.predictors import ridge
+from engine.regression.predictors.references import ridge
 from engine.regression.risk.run import LONG_NAMES, risk
 from engine.regression.scalar_demo import scalar_demo
 from iclbayes.figures import Options

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from engine.core.config.documents import in_sections
 from engine.core.errors import InputError
-from engine.regression.config import load_prior
+from engine.regression.config.resolve import load_prior
 from iclbayes.plotting.style import COLOURS, MODES, count_axis, log_y
 
 _SQUARED_LABELS = "risk", "gap", "excess", "bound", "form", "limit", "asymptote"

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import xarray as xr
 
-from engine.regression.config import load_prior
-from engine.regression.shifts import DEFAULT_SCALE, SCALED
+from engine.regression.config.resolve import load_prior
+from engine.regression.prompts.shifts import DEFAULT_SCALE, SCALED
 from iclbayes.plotting.style import short_number
 
 _MAX_DELTA_SHOWN = 1e6  # Beyond it, sigma_y stands for no noise, and the ratio says little.

@@ -13,8 +13,6 @@ import xarray as xr
 from pydantic import Field
 from torch import nn
 
-from engine.core import batches
-from engine.core.comparison import warn_of_a_leak
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Integer, Seed
 from engine.core.errors import InputError, warn
@@ -22,6 +20,8 @@ from engine.core.io.paths import PathLike
 from engine.core.io.results import labelled
 from engine.core.progress import Bar, progress_bar
 from engine.core.resources import check_memory
+from engine.problems import batches
+from engine.scoring.any_problem import warn_of_a_leak
 from lightning_models.adapters import TokenPredictor, regression_predictor
 from lightning_models.any_problem import load_problem
 from lightning_models.devices import device_record, out_of_memory_as_error

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from engine.core.errors import InputError, unknown, warn
-from engine.core.problem import Arrays
+from engine.problems.protocol import Arrays
 from lightning_models.adapters import as_tensors
 from lightning_models.networks import evaluation_mode, interleave
 from lightning_models.token_network import ShiftedTokens

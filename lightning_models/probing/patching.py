@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core import batches
-from engine.core.problem import Arrays
-from engine.core.read_outs import ReadOut, ratio_with_interval, resampling_counts
+from engine.problems import batches
+from engine.problems.protocol import Arrays
+from engine.scoring.read_outs import ReadOut, ratio_with_interval, resampling_counts
 from lightning_models.probing.layers import Layers, rows_of
 from lightning_models.probing.sequences import Sequences
 

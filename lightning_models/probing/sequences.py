@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.core import batches
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.arrays import as_floats
-from engine.core.problem import Arrays
-from engine.core.read_outs import (
+from engine.core.resources import check_memory
+from engine.core.seeds import TEST, generator
+from engine.problems import batches
+from engine.problems.protocol import Arrays
+from engine.scoring.read_outs import (
     LEAST_VARIANCE,
     ReadOut,
     Sums,
@@ -17,8 +19,6 @@ from engine.core.read_outs import (
     r_squared,
     resampling_counts,
 )
-from engine.core.resources import check_memory
-from engine.core.seeds import TEST, generator
 from lightning_models.probing.layers import rows_of
 
 _TOKENS_AT_ONCE = 2**12

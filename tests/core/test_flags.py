@@ -8,8 +8,8 @@ from scipy.special import expit
 from scipy.stats import binom
 
 import iclbayes
-from engine.core.flags import unreliable_mean
 from engine.core.moments import Moments
+from engine.scoring.flags import unreliable_mean
 from iclbayes import InputError, InputWarning, evaluate, evaluate_references, least_squares
 
 NOISY = {"preset": "gaussian", "dim": 8, "sigma_y": 0.5}
@@ -25,7 +25,7 @@ def declarations_alone(monkeypatch):
     """Limits that no sample reaches, so that only what a predictor declares is flagged."""
     monkeypatch.setattr("engine.core.moments._MAX_SHARE_OF_VARIANCE", 1.0)
     monkeypatch.setattr("engine.core.moments.MAX_RELATIVE_ERROR", 1e300)
-    monkeypatch.setattr("engine.core.flags._MAX_TAIL_SCORE", np.inf)
+    monkeypatch.setattr("engine.scoring.flags._MAX_TAIL_SCORE", np.inf)
 
 
 @pytest.mark.usefixtures("declarations_alone")

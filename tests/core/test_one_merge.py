@@ -13,7 +13,7 @@ from engine.core.config.documents import in_sections, leaves, to_json
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import load_stack
 from engine.core.config.value_types import parts_of
-from engine.regression.config import resolve
+from engine.regression.config.resolve import resolve
 from engine.sweeps.grid import load_grid
 from iclbayes import InputError
 from iclbayes.cli.shared import changed_config

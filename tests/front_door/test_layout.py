@@ -10,19 +10,22 @@ import iclbayes
 from tests.support import ROOT
 
 # Each part, and the other parts that it may import. Any may import `engine.version`.
-ENGINE = [f"engine.{part}" for part in ("core", "simd", "regression", "pools", "sweeps")]
-CORE, SIMD, REGRESSION, POOLS, SWEEPS = ENGINE
+PARTS = "core", "simd", "problems", "scoring", "regression", "pools", "sweeps"
+CORE, SIMD, PROBLEMS, SCORING, REGRESSION, POOLS, SWEEPS = ENGINE = [f"engine.{p}" for p in PARTS]
+SHARED = [CORE, PROBLEMS, SCORING]
 NETWORK_LIBRARIES = ["torch", "pytorch_lightning", "transformers"]
 LAYERS = {
     CORE: [],
     SIMD: [],
-    REGRESSION: [CORE, SIMD],
-    POOLS: [CORE, SIMD],
+    PROBLEMS: [CORE],
+    SCORING: [CORE, PROBLEMS],
+    REGRESSION: [*SHARED, SIMD],
+    POOLS: [*SHARED, SIMD],
     SWEEPS: [CORE, SIMD, REGRESSION],
-    "hmm_ginc": [CORE, SIMD],
-    "lightning_models": [CORE, REGRESSION, POOLS, "hmm_ginc", *NETWORK_LIBRARIES],
+    "hmm_ginc": [*SHARED, SIMD],
+    "lightning_models": [*SHARED, REGRESSION, POOLS, "hmm_ginc", *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION],
-    "iclbayes": [CORE, REGRESSION, SWEEPS, "hmm_ginc", "lightning_models"],
+    "iclbayes": [*SHARED, REGRESSION, POOLS, SWEEPS, "hmm_ginc", "lightning_models"],
     "benchmarks": [
         "engine",
         "hmm_ginc",

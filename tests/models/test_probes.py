@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import iclbayes
-from engine.core.read_outs import Sums, fit_read_outs, r_squared, resampling_counts
+from engine.scoring.read_outs import Sums, fit_read_outs, r_squared, resampling_counts
 from iclbayes import InputError, InputWarning, probe
 from lightning_models.probing.layers import Layers
 from tests.ginc import naive

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import iclbayes
-from engine.regression.shifts import NOT_GAUSSIAN, SHIFTS, examples_and_queries
+from engine.regression.prompts.shifts import NOT_GAUSSIAN, SHIFTS, examples_and_queries
 from iclbayes import InputError, Prior, evaluate, load_config, load_prior, risk, sample_prompts
 from tests import naive
 from tests.support import ROOT, assert_within_errors, run

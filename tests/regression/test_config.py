@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import iclbayes
 from engine.core.config.documents import parse_document, to_json
 from engine.core.config.numbers import parse_integer, parse_number
-from engine.regression.merging import read_risk_layer
-from engine.regression.presets import PRESETS
+from engine.regression.config.merging import read_risk_layer
+from engine.regression.config.presets import PRESETS
 from iclbayes import InputError, load_config
 
 CLEAN = "# café\nprior:\n  preset: basis\n  dim: 4\n  delta: 1/4\n"

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import rel_entr
 
 import iclbayes
-from engine.core.problem import Trained
+from engine.problems.protocol import Trained
 from iclbayes import InputError, compare, load_problem, load_run, train
 from tests.training import tiny
 

@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import iclbayes
-from engine.regression import bayes
+from engine.regression.predictors import bayes
 from iclbayes import InputError, InputWarning, compare, load_run, train
 from lightning_models.checkpoints import load_tensors
 from lightning_models.config import load_train_config

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.covariances import mean_variance
 from engine.regression.model import Task
 

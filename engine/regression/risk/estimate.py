@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.flags import never_seen
 from engine.core.moments import MAX_RELATIVE_ERROR, Moments
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.quantities import BY_COMPONENT, BY_K, RISKS
 from engine.regression.risk.reliability import unreliable
 from engine.regression.theory.report import theory_arrays
+from engine.scoring.flags import never_seen
 
 
 class Estimate(NamedTuple):

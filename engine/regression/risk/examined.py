@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.risk.log_odds import dot
 
 MAX_TASKS = 32

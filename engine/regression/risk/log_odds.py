@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 
 
 class LogOdds(NamedTuple):

@@ -8,8 +8,7 @@ import numpy as np
 
 from engine.core.errors import InputError
 from engine.core.moments import Moments, combine
-from engine.regression.bayes import belief_bytes
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels import (
     anisotropic_belief,
     anisotropic_diagnostics,
@@ -25,8 +24,9 @@ from engine.regression.kernels.prompts import Source, prompt_rows
 from engine.regression.kernels.quantities import quantity_count
 from engine.regression.kernels.risk import tally_chunk
 from engine.regression.model import Prior
+from engine.regression.predictors.bayes import belief_bytes
+from engine.regression.prompts.shifts import NOT_GAUSSIAN
 from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Runner, Work
-from engine.regression.shifts import NOT_GAUSSIAN
 from engine.simd.jit import LANES, MAX_LANES
 from engine.simd.random import stream_memory
 

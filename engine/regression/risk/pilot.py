@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.strata import CHI_WEIGHT, CONTROLS, LOG_RATIOS, LOSSES, SCRAMBLES
 from engine.regression.risk.examined import MAX_TASKS, others_examined
 from engine.regression.risk.quasi_random import (

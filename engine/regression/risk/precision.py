@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from engine.core.moments import Moments
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.quantities import RISKS
 from engine.regression.kernels.strata import SCRAMBLES
 from engine.regression.risk.estimate import Estimate

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from engine.core.moments import MAX_RELATIVE_ERROR
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.strata import SCRAMBLES
 from engine.regression.risk import monte_carlo
 from engine.regression.risk.reliability import (

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from engine.core.moments import Moments, dominated_by_few
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
+from engine.regression.config.settings import MAX_SCALE
 from engine.regression.kernels.quantities import RISKS
 from engine.regression.model import Prior, Task
 from engine.regression.risk.coincidences import input_variance, lucky_fits, nearly_singular_inputs
 from engine.regression.risk.examined import examined_tasks, others_examined
 from engine.regression.risk.log_odds import TaskCentre
 from engine.regression.risk.misleading import misleading
-from engine.regression.settings import MAX_SCALE
 
 _MIN_RARE_PROMPTS = 20  # With fewer, 95% intervals stop covering.
 _HARMLESS_ERROR = 0.5  # What rare prompts may add to the error, in standard errors.

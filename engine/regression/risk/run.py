@@ -9,7 +9,7 @@ from engine.core.errors import warn
 from engine.core.io.results import labelled
 from engine.core.progress import progress_bar
 from engine.core.resources import check_memory, thread_count
-from engine.regression.config import RiskConfigLike, load_config
+from engine.regression.config.resolve import RiskConfigLike, load_config
 from engine.regression.risk.estimate import result_arrays
 from engine.regression.risk.monte_carlo import Simulation
 from engine.regression.risk.precision import estimate, expected_prompts

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.belief import AnchoredPrior, belief_rows
 from engine.regression.kernels.control import control_rows
 from engine.regression.kernels.inputs import anchored_prior, as_source

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.risk.examined import examined_tasks, others_examined
 from engine.regression.risk.log_odds import LogOdds, TaskCentre, dot
 from engine.regression.risk.misleading import FINE_GRID, Misleading, misleading

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.regression.config import RiskConfig
+from engine.regression.config.resolve import RiskConfig
 from engine.regression.model import Task
 from engine.regression.theory.conditions import require, require_one_task, squared_norms
 

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from engine.core.io.results import labelled
-from engine.regression.config import RiskConfig, RiskConfigLike, load_config
-from engine.regression.shifts import NOT_GAUSSIAN
+from engine.regression.config.resolve import RiskConfig, RiskConfigLike, load_config
+from engine.regression.prompts.shifts import NOT_GAUSSIAN
 from engine.regression.theory import draft_forms, guarantees, limits
 from engine.regression.theory.conditions import NotApplicableError, require, true_label_weights
 from engine.regression.variables import COORDINATE_NAMES, by_k

@@ -10,10 +10,14 @@ import numpy as np
 
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.arrays import as_floats
-from engine.core.problem import Arrays, Problem
 from engine.core.seeds import TRAINING, VALIDATION, SeedLike, generator
-from engine.regression.prompt_arrays import aligned_labels, check_magnitudes, check_prompt_arrays
-from engine.regression.samplers import Prompts
+from engine.problems.protocol import Arrays, Problem
+from engine.regression.prompts.prompt_arrays import (
+    aligned_labels,
+    check_magnitudes,
+    check_prompt_arrays,
+)
+from engine.regression.prompts.samplers import Prompts
 
 DrawPrompts: TypeAlias = Callable[..., Any]  # Takes (rng, prompts, length).
 PromptData: TypeAlias = Prompts | tuple[Any, Any] | DrawPrompts

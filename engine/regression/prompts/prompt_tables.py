@@ -9,7 +9,7 @@ from engine.core.errors import InputError, quoted
 from engine.core.io import tables
 from engine.core.io.frames import MISSING
 from engine.core.io.text import read_text
-from engine.regression.prompt_arrays import MAX_MAGNITUDE
+from engine.regression.prompts.prompt_arrays import MAX_MAGNITUDE
 
 MAX_MEGABYTES = 32
 

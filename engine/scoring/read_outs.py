@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.problem import Arrays
+from engine.problems.protocol import Arrays
 
 _PENALTIES = np.logspace(-8, 3, 23)  # On the correlation matrix.
 _RESAMPLES = 1000

@@ -11,7 +11,7 @@ from engine.core.config.layers import ConfigLayer
 from engine.core.config.schema import Section
 from engine.core.config.stack import Stack
 from engine.core.errors import InputError
-from engine.core.training_presets import TrainingPresets
+from engine.problems.training_presets import TrainingPresets
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 

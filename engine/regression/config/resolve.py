@@ -14,8 +14,7 @@ from engine.core.config.schema import flattened
 from engine.core.config.stack import Stack, StackLike, flag_document, load_stack
 from engine.core.config.value_types import integer_set_setting
 from engine.core.errors import InputError
-from engine.regression.covariances import mean_variance
-from engine.regression.merging import (
+from engine.regression.config.merging import (
     FLAG_KEYS,
     RISK_RULES,
     SPREAD_KEYS,
@@ -23,9 +22,10 @@ from engine.regression.merging import (
     read_risk_stack,
     risk_layer,
 )
+from engine.regression.config.presets import PRESETS, Geometry
+from engine.regression.config.settings import MAX_SCALE, RiskSettings
+from engine.regression.covariances import mean_variance
 from engine.regression.model import Prior, Task, as_settings
-from engine.regression.presets import PRESETS, Geometry
-from engine.regression.settings import MAX_SCALE, RiskSettings
 
 DEFAULTS = flattened(RiskSettings())
 DEFAULT_PRESET = DEFAULTS["prior.preset"]

@@ -14,7 +14,7 @@ from engine.regression.kernels.discrete import pool_memory, predict_from_pool
 from engine.regression.kernels.inputs import anchored_prior
 from engine.regression.kernels.predict import predict_prefixes
 from engine.regression.model import Prior
-from engine.regression.prompt_arrays import check_prompt_arrays
+from engine.regression.prompts.prompt_arrays import check_prompt_arrays
 from engine.simd.elementary import LOG2_E
 from engine.simd.lanes import LANES, lane_rows
 

@@ -8,8 +8,8 @@ from scipy.special import rel_entr
 
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.arrays import to_numpy
-from engine.core.predictors import call_predictor, check_vocabulary, named_predictors
-from engine.core.problem import Arrays, Problem
+from engine.problems.predictors import call_predictor, check_vocabulary, named_predictors
+from engine.problems.protocol import Arrays, Problem
 
 _ENTRIES_PER_CALL = 2**21
 _SUM_TOLERANCE = 0.01  # Enough for a softmax in bf16.

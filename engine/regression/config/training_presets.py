@@ -1,8 +1,8 @@
 """Training configs for regression: for a CPU, and at the papers' sizes."""
 
-from engine.core.training_presets import Settings, TrainingPresets, on_a_cpu
-from engine.regression.presets import PRESETS as PRIORS
-from engine.regression.presets import two_to_one
+from engine.problems.training_presets import Settings, TrainingPresets, on_a_cpu
+from engine.regression.config.presets import PRESETS as PRIORS
+from engine.regression.config.presets import two_to_one
 
 NOISES = (256, 64, 16, 4, 1)  # The reciprocals of delta.
 SOLIDS = {4: "tetrahedron", 6: "octahedron", 8: "hexahedron", 12: "icosahedron", 20: "dodecahedron"}

@@ -8,17 +8,17 @@ import xarray as xr
 from pydantic import Field
 from scipy.special import stdtrit
 
-from engine.core import batches
-from engine.core.causality import first_leak
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Integer, Seed
 from engine.core.errors import InputError, warn
-from engine.core.flags import infinite_variance, inherited, unreliable_mean
 from engine.core.io.results import labelled, mean_by
-from engine.core.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
 from engine.core.moments import Moments
-from engine.core.predictors import named_predictors
-from engine.core.problem import Arrays, Problem, Trained
+from engine.problems import batches
+from engine.problems.causality import first_leak
+from engine.problems.predictors import named_predictors
+from engine.problems.protocol import Arrays, Problem, Trained
+from engine.scoring.flags import infinite_variance, inherited, unreliable_mean
+from engine.scoring.mixture_fit import MIXTURE_NAMES, MixtureFit, prompts_to_fit
 
 _Prompts = Annotated[Integer, Field(ge=2, le=10**8)]
 _Length = Annotated[Integer, Field(ge=2, le=10**5)]

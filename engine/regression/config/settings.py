@@ -18,9 +18,9 @@ from engine.core.config.value_types import (
     Switch,
 )
 from engine.core.errors import InputError, quoted
+from engine.regression.config.presets import MAX_COMPONENTS, PRESETS
 from engine.regression.covariances import Covariance
-from engine.regression.presets import MAX_COMPONENTS, PRESETS
-from engine.regression.shifts import SHIFTS
+from engine.regression.prompts.shifts import SHIFTS
 
 MAX_DIM = 1024
 MAX_SCALE = 1e6

@@ -2,7 +2,7 @@
 
 A predictor maps inputs x (prompts, K, d) and labels y (prompts, K) to predictions (prompts, K).
 The prediction at k is for `x[:, k]`, from the k examples before it. A predictor may declare
-`infinite_variance_at`, which `engine.core.flags.infinite_variance` reads.
+`infinite_variance_at`, which `engine.scoring.flags.infinite_variance` reads.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,12 +18,12 @@ from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError
 from engine.core.resources import check_memory, thread_count
-from engine.regression.bayes import BayesPredictor
-from engine.regression.config import PriorLike, load_prior
+from engine.regression.config.resolve import PriorLike, load_prior
+from engine.regression.config.settings import MAX_SCALE, Ratio
 from engine.regression.design import Design, near_interpolation
 from engine.regression.model import Prior
-from engine.regression.prompt_arrays import check_prompt_arrays
-from engine.regression.settings import MAX_SCALE, Ratio
+from engine.regression.predictors.bayes import BayesPredictor
+from engine.regression.prompts.prompt_arrays import check_prompt_arrays
 
 Predictor: TypeAlias = Callable[[Any, Any], Any]
 

@@ -9,10 +9,10 @@ from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count
 from engine.core.resources import check_memory
 from engine.core.seeds import SeedLike, generator, uniform_rows
-from engine.regression.config import PriorLike, RiskConfigLike, load_config, load_prior
+from engine.regression.config.resolve import PriorLike, RiskConfigLike, load_config, load_prior
 from engine.regression.covariances import square_roots
 from engine.regression.model import Prior, Task
-from engine.regression.shifts import NOT_GAUSSIAN, examples_and_queries
+from engine.regression.prompts.shifts import NOT_GAUSSIAN, examples_and_queries
 
 
 class Prompts(NamedTuple):

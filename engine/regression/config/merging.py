@@ -10,11 +10,11 @@ from engine.core.config.documents import Document
 from engine.core.config.layers import ConfigLayer, MergeRules, checked_layer, merge
 from engine.core.config.schema import flattened, validate
 from engine.core.config.stack import Stack
-from engine.regression.array_keys import with_prior_arrays
+from engine.regression.config.array_keys import with_prior_arrays
+from engine.regression.config.presets import PRESETS
+from engine.regression.config.settings import RiskSettings
 from engine.regression.model import Prior, Task, given_settings
-from engine.regression.presets import PRESETS
-from engine.regression.settings import RiskSettings
-from engine.regression.shifts import KEYS_SET_BY
+from engine.regression.prompts.shifts import KEYS_SET_BY
 
 FLAG_KEYS = {"preset": "prior.preset", "delta": "prior.delta", "shift": "task.shift"}
 _PRIORS = ("prior.", "task.prior.")

@@ -1,0 +1,1 @@
+"""The reference predictors for regression: Bayes and the baselines."""

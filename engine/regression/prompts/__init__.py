@@ -1,0 +1,1 @@
+"""Regression prompts: drawn from a task, or brought by the user."""
