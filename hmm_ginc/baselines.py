@@ -39,15 +39,6 @@ class Bigram:
         distinct, places = np.unique(Tokenizer(self._model).array(tokens), return_inverse=True)
         return np.array([self._after(token) for token in distinct])[places]
 
-    def losses(self, tokens: np.ndarray) -> np.ndarray:
-        """Each document's nats per token, after its first."""
-        previous, following = tokens[:, :-1], tokens[:, 1:]
-        probabilities = np.empty(previous.shape)
-        for token in np.unique(previous):
-            places = previous == token
-            probabilities[places] = self._after(token)[following[places]]
-        return np.asarray(-np.log(probabilities).mean(axis=1))
-
 
 class MixturePredictor:
     """The exact mixture, with `eps` of smoothing. After an impossible prefix it gives all zeros."""

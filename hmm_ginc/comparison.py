@@ -1,44 +1,33 @@
 """A trained GINC network against the Bayesian predictors and a bigram model."""
 
-import json
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from engine.core.config.schema import check_arguments
 from engine.core.io.results import labelled, mean_by, renamed_mean
+from engine.core.resources import thread_count
 from engine.problems.protocol import Trained
-from engine.scoring.any_problem import snapshot_fits, warn_of_a_leak
-from engine.scoring.mixture_fit import MIXTURE_NAMES
-from hmm_ginc.baselines import Bigram, bayes_losses
-from hmm_ginc.config import GincConfig
-from hmm_ginc.evaluate import ginc_evaluate
+from engine.scoring.snapshots import score_snapshots, snapshot_prompts
+from hmm_ginc.config import GincConfig, load_ginc
+from hmm_ginc.evaluate import accuracies, with_grid
 from hmm_ginc.inference import DEFAULT_EPS
-from hmm_ginc.mixture import Mixture
 from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
-from hmm_ginc.sampling import Kind, ginc_documents
-from hmm_ginc.settings import MAX_LENGTH, PromptCount, PromptSettings
+from hmm_ginc.predictors import PredictorSet
+from hmm_ginc.sampling import Kind
+from hmm_ginc.settings import PromptCount, PromptSettings
+from hmm_ginc.validation import as_prompt_set, score_documents, validation_documents
 
 _DEFAULT_PROMPTS = 500
 _MAX_PROMPTS_PER_CHECKPOINT = 200
 _MAX_PROMPTS_PER_ORDERING = 100
 _LONG_NAMES = {
     **ORDERING_NAMES,
-    **MIXTURE_NAMES,
-    "bayes_gap": "KL(strict Bayes, the model) in nats per token, on the validation documents",
-    "checkpoint_gap": "bayes_gap of the checkpoint",
-    "val_loss": "nats per token on the validation documents, after each one's first",
-    "checkpoint_val_loss": "val_loss of the checkpoint",
+    "step": "optimiser steps",
+    "checkpoint_val_loss": "mean_loss of the snapshot",
     "checkpoint_accuracy": "accuracy of the checkpoint on the longest prompts that fit",
     "ordering_accuracy": "accuracy with the same 4 examples in each order",
 }
-
-
-def validation_documents(dataset: GincConfig, count: int, context: int | None) -> np.ndarray:
-    """The dataset's validation documents, cut to fit a network with this context."""
-    length = max(2, min(dataset.documents.val_length, (context or MAX_LENGTH) + 1))
-    return ginc_documents(dataset, count, length, split="val").tokens
 
 
 @check_arguments
@@ -51,50 +40,48 @@ def compare_ginc(
     seed: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    options: dict[str, Any] = {"kind": kind, "seed": seed, "progress": progress}
     if prompts is None:  # A dataset's default count would take a network too long.
         is_default = dataset.prompts.count == PromptSettings().count
         prompts = _DEFAULT_PROMPTS if is_default else dataset.prompts.count
-    bigram = Bigram(dataset)
-    predictors = {"model": trained.predictor.last, "bigram": lambda ids: bigram(ids[:, -1:])[:, 0]}
-    result = ginc_evaluate(dataset, predictors, prompts=prompts, **options)
-    config = json.loads(result.attrs["config"])
+    config = with_grid(load_ginc(dataset, seed=seed), prompts, None, None)
+    references = dataset.predictors()
+    bigram = references["bigram"]
+    own = {"model": trained.predictor.last, "bigram": lambda ids: bigram(ids[:, -1:])[:, 0]}
+    result = _accuracies(config, own, kind, progress)
 
     tokens = validation_documents(dataset, trained.validation_size, trained.context)
-    if trained.length is None:  # Our own networks are tested for causality.
-        warn_of_a_leak(dataset, "model", trained.predictor, {"tokens": tokens[:16, :-1][:, :64]})
-    losses = {
-        "model": trained.predictor.losses(tokens),
-        "bigram": bigram.losses(tokens),
-        "strict": bayes_losses(Mixture(dataset.pretraining), tokens),
-        "smoothed": bayes_losses(Mixture(dataset.pretraining, eps=DEFAULT_EPS), tokens),
-    }
-    val_loss = mean_by("predictor", "val_loss", losses).reindex(predictor=result.predictor)
-    result = result.assign(val_loss)
+    documents, names = as_prompt_set(dataset, tokens), result["predictor"].values.tolist()
+    predictors = {"model": trained.predictor, **references}
+    result = result.assign(score_documents(documents, predictors, names, progress))
+    result = result.assign(
+        score_snapshots([documents], trained, references, snapshot_prompts(documents))
+    )
+    last = result.isel(step=-1, drop=True)
+    result.update(renamed_mean(result, "mean_loss", "val_loss", "an earlier name for mean_loss"))
+    result.update(renamed_mean(last, "checkpoint_gap", "bayes_gap", "the last checkpoint_gap"))
 
     length, examples = _longest_prompts_that_fit(result)
     fewer = min(max(2, int(result.prompts.max())), _MAX_PROMPTS_PER_CHECKPOINT)
-    options["example_length"] = length
-    losses_by_step = {}
-    rows = []
+    longest = with_grid(config, fewer, length, examples)
+    losses, rows = {}, []
     for step, predictor in trained.checkpoints():
-        losses_by_step[step] = predictor.losses(tokens)
-        one = ginc_evaluate(dataset, predictor.last, prompts=fewer, n_examples=examples, **options)
-        one = one.sel(predictor="model").squeeze().reset_coords(drop=True)
-        rows.append(one.expand_dims(step=[step]))
+        losses[step] = predictor.losses(tokens)
+        one = _accuracies(longest, predictor.last, kind, progress).sel(predictor="model")
+        rows.append(one.squeeze().reset_coords(drop=True).expand_dims(step=[step]))
     result = result.assign(renamed_mean(xr.concat(rows, "step"), "accuracy", "checkpoint_accuracy"))
-    result = result.assign(mean_by("step", "checkpoint_val_loss", losses_by_step))
-    result = result.assign(snapshot_fits(dataset, trained, {"tokens": tokens}))
-    result = result.assign(
-        renamed_mean(result.isel(step=-1, drop=True), "checkpoint_gap", "bayes_gap")
-    )
+    result = result.assign(mean_by("step", "checkpoint_val_loss", losses))
     result.attrs.update(checkpoint_example_length=length, checkpoint_n_examples=examples)
 
     if kind != "ood":
-        fewer = min(fewer, _MAX_PROMPTS_PER_ORDERING)
-        orders = ginc_orderings(dataset, predictors, prompts=fewer, **options)
+        sizes = {"prompts": min(fewer, _MAX_PROMPTS_PER_ORDERING), "example_length": length}
+        orders = ginc_orderings(dataset, own, kind=kind, seed=seed, progress=progress, **sizes)
         result = result.assign(renamed_mean(orders, "accuracy", "ordering_accuracy"))
-    return labelled(result, "ginc-comparison", config, _LONG_NAMES)
+    return labelled(result, "ginc-comparison", config.settings(), _LONG_NAMES)
+
+
+def _accuracies(config: GincConfig, own: Any, kind: Kind, progress: bool) -> xr.Dataset:
+    threads = thread_count(None)
+    return accuracies(PredictorSet(config, own, kind, "likeliest", DEFAULT_EPS, threads), progress)
 
 
 def _longest_prompts_that_fit(result: xr.Dataset) -> tuple[int, int]:

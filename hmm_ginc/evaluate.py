@@ -16,13 +16,14 @@ from engine.core.errors import InputError
 from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.core.progress import progress_bar
-from engine.core.resources import thread_count
+from engine.core.resources import thread_count, thread_limit
 from engine.scoring.flags import never_seen, unreliable_probability
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
 from hmm_ginc.inference import DEFAULT_EPS, Eps
 from hmm_ginc.predictors import NextTokens, PredictorSet
 from hmm_ginc.sampling import GincPrompts, Kind, cell_batches
 from hmm_ginc.settings import PromptCount
+from hmm_ginc.validation import score_documents_for
 
 _MEANS = {
     "accuracy": "share of prompts answered correctly",
@@ -109,7 +110,9 @@ def ginc_evaluate(
     xarray.Dataset
         `accuracy`, `log_loss` (in nats), `true_concept_posterior` and `impossible`, each with a
         `_stderr`, and `true_concept_posterior_unreliable` and `too_long`, all by (predictor,
-        example_length, n_examples). `prompts` and `unanswerable` are by the last two.
+        example_length, n_examples). `prompts` and `unanswerable` are by the last two. `loss`,
+        `excess_loss` and `gap` (predictor, position) are measured on the validation documents,
+        and are NaN for predictors that give only the last position.
 
     Examples
     --------
@@ -123,6 +126,15 @@ def ginc_evaluate(
             "label: an ood example ends in a random token, so only 'likeliest' applies"
         )
     predictor_set = PredictorSet(config, predictors, kind, label, eps, thread_count(threads))
+    result = accuracies(predictor_set, progress)
+    with thread_limit(threads):
+        result = result.assign(score_documents_for(predictor_set, progress))
+    return labelled(result, "ginc-evaluation", config.settings(), LONG_NAMES)
+
+
+def accuracies(predictor_set: PredictorSet, progress: bool) -> xr.Dataset:
+    """The scores on the config's grid of prompts, which ask only for the last position."""
+    config, kind, label = predictor_set.config, predictor_set.kind, predictor_set.label
     lengths = config.prompts.example_length
     counts = config.prompts.n_examples
     size = config.prompts.count
@@ -142,7 +154,7 @@ def ginc_evaluate(
     result = xr.Dataset(
         {"prompts": (cell, scored), "unanswerable": (cell, 1 - scored / size)},
         {"predictor": predictor_set.names, "example_length": lengths, "n_examples": counts},
-        {"eps": predictor_set.eps, "prompt_kind": kind, "label": label},
+        {"eps": predictor_set.eps, "prompt_kind": kind, "label": label, "bayes": "strict"},
     )
     result["too_long"] = ("predictor", *cell), ~fits.reshape(-1, *tokens.shape)
     for name, (mean, stderr) in zip(_MEANS, estimates, strict=True):
@@ -151,7 +163,7 @@ def ginc_evaluate(
     result["true_concept_posterior_unreliable"] = ("predictor", *cell), flags
     if kind != "ood":
         result = result.drop_vars([f"accuracy_with_unanswerable{end}" for end in ("", "_stderr")])
-    return labelled(result, "ginc-evaluation", config.settings(), LONG_NAMES)
+    return result
 
 
 def _score_cell(

@@ -5,16 +5,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from engine.core.config.schema import checked
-from engine.core.config.value_types import Count
-from engine.core.errors import InputError
-from engine.problems.predictors import call_predictor, check_vocabulary, named_predictors
+from engine.problems.inputs import Tokens, context_of
+from engine.problems.predictors import call_predictor, named_predictors
 from hmm_ginc.baselines import MixturePredictor
 from hmm_ginc.config import GincConfig
 from hmm_ginc.inference import PREDICTORS, bayes_mixture
 from hmm_ginc.label_posterior import label_posterior, ood_hypotheses, prompt_hypotheses
 from hmm_ginc.model import DELIMITER, same_model
-from hmm_ginc.sampling import GincPrompts, likeliest
+from hmm_ginc.sampling import GincPrompts, Kind, likeliest
 
 NextToken: TypeAlias = Callable[[np.ndarray], Any]
 NextTokens: TypeAlias = Mapping[str, NextToken] | NextToken | None
@@ -42,7 +40,7 @@ class PredictorSet:
     """All the predictors to score: the user's first, then the Bayesian ones."""
 
     def __init__(
-        self, config: GincConfig, own: NextTokens, kind: str, label: str, eps: float, threads: int
+        self, config: GincConfig, own: NextTokens, kind: Kind, label: str, eps: float, threads: int
     ) -> None:
         self.config = config
         self.kind = kind
@@ -51,6 +49,7 @@ class PredictorSet:
         self.threads = threads
         self.own = {} if own is None else named_predictors(own, PREDICTORS, self._is_built_in)
         self.names = [*self.own, *PREDICTORS]
+        self.at_every_position: set[str] = set()  # The user's that have answered so.
 
     def _is_built_in(self, name: str, predictor: Any) -> bool:
         return (
@@ -61,10 +60,8 @@ class PredictorSet:
 
     def fits(self, name: str, tokens: int) -> bool:
         """A user's callable may state the longest prompt that it takes, as `context`."""
-        context = getattr(self.own.get(name), "context", None)
-        return context is None or bool(
-            tokens <= checked(f"predictor {name!r}: context", Count, context)
-        )
+        context = context_of(name, self.own.get(name))
+        return context is None or bool(tokens <= context)
 
     def predict(self, name: str, prompts: GincPrompts) -> Prediction:
         count, _, length = prompts.states.shape
@@ -100,17 +97,9 @@ class PredictorSet:
         return Prediction(labels, true_concept, unanswerable)
 
     def _call(self, name: str, tokens: np.ndarray) -> np.ndarray:
-        place = f"predictor {name!r}"
-        wanted = (len(tokens), self.config.model.vocabulary)
-        probabilities = call_predictor(name, self.own[name], "ginc_predictor", tokens)
+        inputs = Tokens(self.config.model.vocabulary)
+        probabilities = call_predictor(name, self.own[name], "token_predictor", tokens)
         if probabilities.ndim == 3 and probabilities.shape[:2] == tokens.shape:
+            self.at_every_position.add(name)
             probabilities = probabilities[:, -1]
-        check_vocabulary(name, probabilities.shape, wanted)
-        if probabilities.shape != wanted:
-            raise InputError(f"{place}: returned shape {probabilities.shape}; expected {wanted}")
-        if not (
-            (probabilities >= 0).all()
-            and np.allclose(probabilities.sum(axis=1), 1, rtol=0, atol=0.02)
-        ):
-            raise InputError(f"{place}: expected probabilities that sum to 1; softmax any logits")
-        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+        return inputs.checked(name, probabilities, (len(tokens), inputs.size))

@@ -14,9 +14,10 @@ from engine.core.config.stack import Stack, stack_of
 from engine.core.errors import unknown
 from engine.core.io.paths import user_path
 from engine.core.seeds import TRAINING, generator
-from engine.problems.protocol import Arrays, BuiltInProblem, as_subclass
+from engine.problems.built_in import BuiltInProblem, as_subclass
+from engine.problems.protocol import Arrays
 from hmm_ginc.baselines import Bigram, MixturePredictor, bayes_losses
-from hmm_ginc.comparison import compare_ginc, validation_documents
+from hmm_ginc.comparison import compare_ginc
 from hmm_ginc.config import (
     FIXED_DATASET,
     GincConfig,
@@ -33,6 +34,7 @@ from hmm_ginc.sampling import ginc_documents
 from hmm_ginc.settings import PRESETS, GincSettings
 from hmm_ginc.tokens import Tokenizer
 from hmm_ginc.training_presets import TRAINING_PRESETS
+from hmm_ginc.validation import validation_documents
 
 
 class GincProblem(GincConfig):
@@ -160,6 +162,7 @@ def _evaluate(
 
 GINC = BuiltInProblem(
     name="ginc",
+    inputs="vocabulary",
     problem_class=GincProblem,
     load=load_ginc_problem,
     recognises=lambda source, presets: (

@@ -4,10 +4,7 @@ from engine.core.config.documents import in_sections
 from engine.core.config.printing import commented_yaml
 from engine.core.config.schema import declared_keys, flattened
 from engine.core.errors import InputError, unknown
-from lightning_models.any_problem import preset_names
-from lightning_models.config import KEYS, UNUSED_KEYS, load_train_config
-from lightning_models.problems import BUILT_IN, built_in_of
-from lightning_models.problems import PRESETS as TRAINING
+from iclbayes.problems import PROBLEMS
 
 
 def presets() -> dict[str, dict[str, str]]:
@@ -20,9 +17,10 @@ def presets() -> dict[str, dict[str, str]]:
         one-line summaries.
     """
     by_command: dict[str, dict[str, str]] = {}
-    for each in BUILT_IN:
+    for each in PROBLEMS:
         by_command.setdefault(each.command, {}).update(each.presets)
-    return by_command | {"train": {name: summary for name, (summary, _) in TRAINING.items()}}
+    training = {name: summary for name, (summary, _) in PROBLEMS.training_presets.items()}
+    return by_command | {"train": training}
 
 
 def preset_config(name: str) -> str:
@@ -39,23 +37,25 @@ def preset_config(name: str) -> str:
         Commented YAML that gives the same results as the preset.
     """
     name = str(name).strip().lower()
-    if name in TRAINING:
+    if name in PROBLEMS.training_presets:
         return _training_config(name)
-    for built_in in BUILT_IN:
+    for built_in in PROBLEMS:
         if name in built_in.presets:
             title = f"{name}: {built_in.presets[name]}"
             keys = declared_keys(built_in.schema)
             # Every setting is written out, so naming another preset would change nothing.
             keys = {key: field for key, field in keys.items() if key != "preset"}
             return commented_yaml(title, built_in.preset_settings(name), keys)
-    raise InputError(f"presets: {unknown('preset', name, preset_names())}")
+    raise InputError(f"presets: {unknown('preset', name, PROBLEMS.preset_names)}")
 
 
 def _training_config(name: str) -> str:
-    summary, preset = TRAINING[name]
+    from iclbayes.training_configs import KEYS, load_train_config
+
+    summary, preset = PROBLEMS.training_presets[name]
     config = load_train_config(preset=name)
-    others = (each for each in BUILT_IN if each is not built_in_of(config.problem))
-    unused = {*UNUSED_KEYS[config.run.network.architecture]}
+    others = (each for each in PROBLEMS if each is not PROBLEMS.built_in_of(config.problem))
+    unused = {*config.architecture.unused_keys}
     unused.update(section for each in others for section in each.sections)
     run = in_sections({k: v for k, v in flattened(config.run).items() if k not in unused})
     # Print the problem as the preset gives it, which is shorter than its resolved settings.

@@ -3,8 +3,9 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 from pydantic.fields import FieldInfo
@@ -12,15 +13,12 @@ from pydantic.fields import FieldInfo
 from engine.core.config.documents import Document, leaves
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import Stack
-from engine.core.config.value_types import as_list
-from engine.problems.protocol import BuiltInProblem
+from engine.core.config.value_types import Choice, as_list
+from engine.problems.built_in import BuiltInProblem
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
+from iclbayes.evaluation import evaluate_references
 from iclbayes.installation import require_training
-from iclbayes.problems import evaluate_references
-from lightning_models.any_problem import problem_of
-from lightning_models.config import KEYS, PresetName
-from lightning_models.problems import BUILT_IN
-from lightning_models.settings import SweptComparison
+from iclbayes.problems import PROBLEMS
 
 _PROMPTS_TIMED = 4, 64, 1024
 _SECONDS_TIMED = 0.2
@@ -58,16 +56,20 @@ def experiment_grid(run: str, stack: Stack, flags: Mapping[str, Any]) -> Experim
 
 def _training() -> Experiment:
     require_training("a sweep of train")
+    from iclbayes.training_configs import KEYS
+    from lightning_models.settings import SweptComparison
     from lightning_models.sweeping import given_sweep_settings, resolve_training
 
     keys = {
         k: f for k, f in KEYS.items() if f.annotation and not k.startswith(("device", "tensor"))
     }
-    keys |= declared_keys(SweptComparison) | {"preset": FieldInfo.from_annotation(PresetName)}
-    for built_in in BUILT_IN:
+    presets: Any = Choice[Literal[*PROBLEMS.training_presets]]  # type: ignore[misc]
+    keys |= declared_keys(SweptComparison) | {"preset": FieldInfo.from_annotation(presets)}
+    for built_in in PROBLEMS:
         keys |= _training_keys(built_in)
     flags = {"k": "compare.k", "prompts": "compare.prompts", "seed": "seed"}
-    return Experiment("train", keys, resolve_training, given_sweep_settings, flags)
+    resolve, given = partial(resolve_training, PROBLEMS), partial(given_sweep_settings, PROBLEMS)
+    return Experiment("train", keys, resolve, given, flags)
 
 
 def _training_keys(built_in: BuiltInProblem) -> dict[str, FieldInfo]:
@@ -101,10 +103,10 @@ def _swept_problem(stack: Stack) -> BuiltInProblem:
     for section in (each.data.get("sweep") for each in stack):
         for path, values in leaves(section) if isinstance(section, Mapping) else ():
             for key in (path, path.partition(".")[2]):  # The second, in case it is under a group.
-                if any(key in declared_keys(each.schema) for each in BUILT_IN):
+                if any(key in declared_keys(each.schema) for each in PROBLEMS):
                     named[key] = next(iter(as_list(values)), None) if key == "preset" else None
                     break
-    built_in = problem_of(stack.without(["sweep", "run"]).then(Document(named)))
-    if built_in is None:
+    found = PROBLEMS.problem_of(stack.without(["sweep", "run"]).then(Document(named)))
+    if found.is_for_training:
         raise stack.error("run", "evaluate takes a problem's own config, and this is training's")
-    return built_in
+    return found.built_in

@@ -25,9 +25,9 @@ def check_not_hidden(*packages: str) -> None:
 
 def missing_extra(module: str) -> str | None:
     """The extra that one of our modules needs, if it is not installed."""
-    if not module.startswith("lightning_models") or module == "lightning_models.any_problem":
+    if not module.startswith(("lightning_models", "iclbayes.networks", "iclbayes.data_modules")):
         return None
-    extra = "hf" if module.startswith("lightning_models.language") else "train"
+    extra = "hf" if ".language." in module else "train"
     return None if all(map(importlib.util.find_spec, _EXTRAS[extra][0])) else extra
 
 
@@ -41,4 +41,4 @@ def require_extra(what: str, module: str) -> None:
 
 
 def require_training(what: str) -> None:
-    require_extra(what, "lightning_models.train")
+    require_extra(what, "lightning_models")

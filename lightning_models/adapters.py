@@ -12,8 +12,8 @@ from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import as_floats, by_coordinate_name
 from lightning_models.hugging_face import is_hugging_face
 from lightning_models.modules import (
-    GincModule,
     RegressionModule,
+    TokenModule,
     predict_labels,
     token_losses,
 )
@@ -49,7 +49,7 @@ def in_batches(
 
 def bare_network(network: Any) -> nn.Module:
     """The network itself, also from a run or from one of our modules."""
-    if isinstance(network, Run | RegressionModule | GincModule):
+    if isinstance(network, Run | RegressionModule | TokenModule):
         return network.network
     if not isinstance(network, nn.Module):
         raise InputError(f"network: expected a torch module, got {quoted(network)}")
@@ -94,20 +94,15 @@ def regression_predictor(network: nn.Module) -> Callable[[Any, Any], np.ndarray]
 def ginc_predictor(
     network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Wrap a token network as a predictor for `ginc_evaluate`.
+    """An earlier form of `token_predictor`, which gives only the last position.
 
     Parameters
     ----------
-    network : torch.nn.Module, Run or GincModule
-        A causal network, as described in `GincModule`, or a Hugging Face causal model. It is called
-        in evaluation mode, on its own device.
-    offset : int, optional
-        The network's id of the problem's token 0. The ids below it are dropped, and the others'
-        probabilities renormalised. The default is 1 for a Hugging Face model, as in a dataset's
-        `tokenizer.json`, and otherwise 0.
-    vocabulary : int, optional
-        The problem's number of tokens, for a network whose vocabulary is padded. The ids past
-        those are dropped too.
+    network : torch.nn.Module, Run or TokenModule
+        A causal network, as described in `TokenModule`, or a Hugging Face causal model. It is
+        called in evaluation mode, on its own device.
+    offset, vocabulary : int, optional
+        As in `token_predictor`.
 
     Returns
     -------
@@ -129,17 +124,20 @@ def ginc_predictor(
 def token_predictor(
     network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Wrap a token network as a predictor for `evaluate`, on any problem of tokens.
+    """Wrap a token network as a predictor for `evaluate` or `ginc_evaluate`.
 
     Parameters
     ----------
-    network : torch.nn.Module, Run or GincModule
+    network : torch.nn.Module, Run or TokenModule
         A causal network that maps token ids to logits, or a Hugging Face causal model. It is called
         in evaluation mode, on its own device.
     offset : int, optional
-        As in `ginc_predictor`: by default 1 for a Hugging Face model, and otherwise 0.
+        The network's id of the problem's token 0. The ids below it are dropped, and the others'
+        probabilities renormalised. The default is 1 for a Hugging Face model, as in a dataset's
+        `tokenizer.json`, and otherwise 0.
     vocabulary : int, optional
-        As in `ginc_predictor`: it drops the padding of a padded vocabulary.
+        The problem's number of tokens, for a network whose vocabulary is padded. The ids past
+        those are dropped too.
 
     Returns
     -------

@@ -14,11 +14,11 @@ from engine.core.config.stack import load_stack
 from engine.core.errors import InputError
 from engine.core.gather import gather
 from engine.core.io.paths import PathLike, real_path
-from engine.problems.batches import takes_vectors
+from engine.problems.inputs import takes_vectors
 from engine.problems.protocol import Problem, Trained, applicable_options
+from engine.problems.table import ProblemTable
 from engine.scoring.any_problem import compare_by_position
 from lightning_models.adapters import TokenPredictor, regression_predictor
-from lightning_models.any_problem import load_problem
 from lightning_models.devices import device_record
 from lightning_models.hugging_face import context_of
 from lightning_models.runs import RunDirectory
@@ -27,6 +27,7 @@ from lightning_models.torch_settings import torch_settings
 
 
 def compare(
+    problems: ProblemTable,
     folder: PathLike | Sequence[PathLike] | nn.Module | Mapping[int, Any],
     *,
     problem: Any = None,
@@ -58,7 +59,7 @@ def compare(
         problem, if it was trained on one. A run stores no code, so the problem must be passed
         again, with the same settings. See docs/problems.md.
     offset : int, optional
-        For a token network of your own: its id of the problem's token 0, as in `ginc_predictor`.
+        For a token network of your own: its id of the problem's token 0, as in `token_predictor`.
     vocabulary : int, optional
         For one whose vocabulary is padded: the problem's number of tokens. Later ids are dropped.
     k : int, str or sequence of int, optional
@@ -90,17 +91,18 @@ def compare(
     Returns
     -------
     xarray.Dataset
-        The variables of `evaluate` for the run's problem, with the snapshots' `checkpoint_gap`,
-        and those of `fit_mixture` by step. For regression, `bayes_gap` (k,) is the model's alone.
-        docs/results.md lists the rest.
+        The variables of `evaluate` for the run's problem, with the snapshots'
+        `checkpoint_mean_gap`, and those of `fit_mixture` by step. docs/results.md lists the rest.
     """
     # These are read once for all the runs, since either may be a pipe.
-    problem = None if problem is None else load_problem(problem)
+    problem = None if problem is None else problems.load(problem)
     task = load_stack(task) if isinstance(task, str | os.PathLike) else task
     options = {"k": k, "task": task, "data": data, "kind": kind, "length": length}
     options |= {"prompts": prompts, "seed": seed}
     ids = {"offset": offset, "vocabulary": vocabulary}
-    one = partial(_compare, problem, ids, checkpoints, accelerator, threads, progress, options)
+    one = partial(
+        _compare, problems, problem, ids, checkpoints, accelerator, threads, progress, options
+    )
     if isinstance(folder, str | os.PathLike | Mapping | nn.Module) or not isinstance(
         folder, Iterable
     ):
@@ -112,7 +114,7 @@ def compare(
     if not names or len(set(map(real_path, names))) < len(names):
         raise InputError("folder: expected one or more run directories, each given once")
     ours = [name for name in names if is_run_directory(name, problem)]
-    kinds = {type(RunDirectory(name).read_config().problem): name for name in ours}
+    kinds = {type(RunDirectory(name).read_config(problems).problem): name for name in ours}
     if len(kinds) > 1:
         raise InputError(f"folder: {' and '.join(kinds.values())} are of different problems")
     runs = xr.Dataset(coords={"run": ("run", names, {"long_name": "run directory"})})
@@ -124,6 +126,7 @@ def comparison_of(problem: Problem) -> Callable[..., xr.Dataset]:
 
 
 def _compare(
+    problems: ProblemTable,
     problem: Any,
     ids: Mapping[str, Any],
     checkpoints: bool,
@@ -133,7 +136,7 @@ def _compare(
     options: dict[str, Any],
     given: Any,
 ) -> xr.Dataset:
-    source = open_source(given, problem, ids, checkpoints, accelerator)
+    source = open_source(problems, given, problem, ids, checkpoints, accelerator)
     if source.config and problem is not None:
         config = replace(source.config, problem=problem)
         remedy = "pass the problem that it was trained on"
@@ -159,7 +162,7 @@ def _compare(
         result: xr.Dataset = comparison(trained, **options, progress=progress)
     return result.assign_attrs(
         evaluation_config=result.attrs.get("config", "{}"),
-        config=to_json(source.settings()),
+        config=to_json(source.settings(problems)),
         step=source.step,
         planned_steps=planned_steps,
         **device_record(source.network),

@@ -25,12 +25,12 @@ from engine.problems.batches import (
     check_draws,
     checked_batch,
     document_windows,
-    takes_vectors,
     validation_set,
 )
-from engine.problems.protocol import Arrays, Problem, takes_option
+from engine.problems.inputs import takes_vectors
+from engine.problems.predictors import is_ours
+from engine.problems.protocol import Arrays, Problem, can_draw_by_row, check_problem, takes_option
 from lightning_models.modules import Batch
-from lightning_models.problems import built_in_of, can_draw_by_row, check_problem
 from lightning_models.settings import Draws, Target, TrainSettings
 
 _CANNOT_NARROW = (
@@ -102,7 +102,7 @@ class ProblemData(LightningDataModule):
         self.fixed = fixed
         self.context = context
         self._shuffled = -1, np.empty(0, np.int64)  # An epoch, and its order of the windows.
-        if not fixed and not built_in_of(problem):
+        if not fixed and not is_ours(problem):
             check_draws(problem, seed, batch_size, length)
         self.curriculum = validate(TrainSettings, Document({"curriculum": curriculum})).curriculum
         if self.curriculum and not takes_vectors(problem):

@@ -13,6 +13,7 @@ from torch import nn
 from engine.core.config.schema import checked
 from engine.core.errors import InputError
 from engine.core.resources import WORKER_NUMBER
+from lightning_models.architectures import ARCHITECTURES
 from lightning_models.settings import Accelerator
 
 BF16_RNN = (
@@ -49,9 +50,10 @@ def choose_accelerator(wanted: str, count: int = 1) -> str:
 
 def choose_precision(wanted: str, accelerator: str, architecture: str) -> str:
     """Lightning's name for a config's precision."""
-    if accelerator == "cuda" and architecture == "lstm" and wanted == "bf16":
+    is_recurrent = ARCHITECTURES[architecture].is_recurrent
+    if accelerator == "cuda" and is_recurrent and wanted == "bf16":
         raise InputError(f"training.precision: {BF16_RNN}")
-    if wanted == "auto" and accelerator == "cuda" and architecture == "transformer":
+    if wanted == "auto" and accelerator == "cuda" and not is_recurrent:
         wanted = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     return "bf16-mixed" if wanted == "bf16" else "32-true"
 

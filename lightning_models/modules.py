@@ -13,7 +13,7 @@ from torch.nn import functional
 from engine.core.config.schema import checked
 from engine.core.errors import InputError, warn
 from engine.core.io.arrays import to_numpy
-from engine.problems.causality import first_leak
+from engine.problems.inputs import Tokens, Vectors
 from lightning_models.devices import BF16_RNN
 from lightning_models.generators import restored_generators
 from lightning_models.muon import Muon
@@ -129,7 +129,7 @@ class _Module(LightningModule, ABC):
         """Refuse the wrong kind of input, or bf16 for an RNN on CUDA, and enter training mode."""
         problem = getattr(getattr(self.trainer, "datamodule", None), "problem", None)
         if self.input_kind not in getattr(problem, "inputs", [self.input_kind]):
-            raise InputError("use RegressionModule for vectors, and GincModule for tokens")
+            raise InputError("use RegressionModule for vectors, and TokenModule for tokens")
         is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.modules())
         on_cuda = self.trainer.strategy.root_device.type == "cuda"
         if is_recurrent and on_cuda and self.trainer.precision == "bf16-mixed":
@@ -318,10 +318,12 @@ class RegressionModule(_Module):
         def predict(inputs: np.ndarray, labels: np.ndarray) -> Any:
             return to_numpy(self(x.new_tensor(inputs), y.new_tensor(labels)))
 
-        return first_leak(predict, to_numpy([x, y]), (1, 0), np.arange(y.shape[1]))
+        return Vectors(x.shape[2]).first_leak(
+            "model", predict, {"x": to_numpy(x), "y": to_numpy(y)}
+        )
 
 
-class GincModule(_Module):
+class TokenModule(_Module):
     """A LightningModule that trains a token network by next-token cross-entropy.
 
     Validation logs `val_loss`, `val_bayes_loss` and their difference, `val_gap`, in nats per token.
@@ -330,7 +332,7 @@ class GincModule(_Module):
     ----------
     network : torch.nn.Module
         A causal network from token ids (batch, length) to logits (batch, length, vocabulary). A
-        Hugging Face model is given the ids plus 1, as in `ginc_predictor`.
+        Hugging Face model is given the ids plus 1, as in `token_predictor`.
     learning_rate : float, default 1e-3
         The learning rate at the end of the warm-up.
     weight_decay : float, default 0
@@ -373,4 +375,7 @@ class GincModule(_Module):
         def predict(ids: np.ndarray) -> Any:
             return to_numpy(self(tokens.new_tensor(ids))[..., :_LOGITS_CHECKED].softmax(-1))
 
-        return first_leak(predict, [to_numpy(tokens)], (1,), np.arange(tokens.shape[1]))
+        return Tokens(_LOGITS_CHECKED).first_leak("model", predict, {"tokens": to_numpy(tokens)})
+
+
+GincModule = TokenModule  # Its name in the first two releases.

@@ -14,7 +14,8 @@ from torch.nn import functional
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError
-from lightning_models.settings import Positions, check_heads
+from lightning_models.architectures import check_heads
+from lightning_models.settings import Positions
 
 
 @contextmanager
@@ -124,7 +125,7 @@ class Transformer(nn.Module):
         positions: Positions = "learned",
     ) -> None:
         super().__init__()
-        check_heads(width, heads, positions)
+        check_heads({"width": width, "heads": heads, "positions": positions})
         self.context = context
         self.head_width = width // heads
         self.embed, self.read_out = _input_and_output_layers(dim, vocabulary, width, width)

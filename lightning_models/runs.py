@@ -22,6 +22,7 @@ from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, user_path
 from engine.core.io.results import check_format
 from engine.core.signals import deferred_signals
+from engine.problems.table import ProblemTable
 from engine.version import __version__
 from lightning_models.checkpoints import load_tensors
 from lightning_models.config import (
@@ -32,7 +33,6 @@ from lightning_models.config import (
 from lightning_models.devices import choose_accelerator, out_of_memory_as_error
 from lightning_models.generators import seed_generators
 from lightning_models.metrics import Rows, read_metrics
-from lightning_models.networks import LSTM, Transformer
 
 FORMAT_VERSION = 1
 # A checkpoint's keys for the config that trained it, and for the metrics so far.
@@ -42,11 +42,8 @@ ROWS = "iclbayes_metrics"
 
 def build_network(config: TrainConfig) -> nn.Module:
     sizes = dict(config.run.network)
-    inputs: dict[str, Any] = dict(config.problem.inputs)
-    if sizes.pop("architecture") == "lstm":
-        return LSTM(**inputs, **{key: sizes[key] for key in sizes.keys() - {"heads", "positions"}})
-    del sizes["embedding"]
-    return Transformer(**inputs, **sizes, context=config.context or 0)
+    network: nn.Module = config.architecture.build(config.problem.inputs, sizes, config.context)
+    return network
 
 
 def initial_network(config: TrainConfig) -> nn.Module:
@@ -127,9 +124,9 @@ class RunDirectory:
         with atomic_write(self.record) as draft:
             draft.write_text(json.dumps(record, indent=1))
 
-    def read_config(self) -> TrainConfig:
+    def read_config(self, problems: ProblemTable) -> TrainConfig:
         with self._reading_the_record() as record:
-            return restore_train_config(record, str(self.record))
+            return restore_train_config(problems, record, str(self.record))
 
     @contextmanager
     def _reading_the_record(self) -> Iterator[dict[str, Any]]:
@@ -208,7 +205,13 @@ class Run:
 
 
 @check_arguments
-def load_run(folder: PathLike, step: Integer | None = None, *, accelerator: str = "cpu") -> Run:
+def load_run(
+    problems: ProblemTable,
+    folder: PathLike,
+    step: Integer | None = None,
+    *,
+    accelerator: str = "cpu",
+) -> Run:
     """Load a trained network from a run directory.
 
     Parameters
@@ -226,7 +229,7 @@ def load_run(folder: PathLike, step: Integer | None = None, *, accelerator: str 
         The network in evaluation mode, with its step and its config.
     """
     directory = RunDirectory(folder)
-    config = directory.read_config()
+    config = directory.read_config(problems)
     steps = directory.snapshot_steps()
     if step is None and not directory.last.exists():
         raise InputError(f"{folder}: has no checkpoint yet; train it further")

@@ -9,9 +9,10 @@ from pydantic import BeforeValidator, Field
 
 from engine.core.config.schema import Section, checked
 from engine.core.config.value_types import Choice, Integer, IntegerSet, Number, Seed, Switch
-from engine.core.errors import MismatchError
 from engine.core.resources import Threads
+from lightning_models.architectures import ARCHITECTURES
 
+ArchitectureName = Choice[Literal[*ARCHITECTURES]]  # type: ignore[valid-type]
 Schedule = Choice[Literal["constant", "linear", "cosine"]]
 Positions = Choice[Literal["learned", "rotary"]]
 Optimizer = Choice[Literal["adamw", "muon"]]
@@ -24,18 +25,8 @@ Increment = Annotated[Integer, Field(ge=0, le=10**6)]
 Amount = Annotated[Number, Field(ge=0, le=1e30)]
 
 
-def check_heads(width: int, heads: int, positions: str) -> None:
-    step = heads * (2 if positions == "rotary" else 1)
-    if width % step:
-        raise MismatchError(
-            "width", f"expected a multiple of {step}, for {heads} {positions} heads"
-        )
-
-
 class NetworkSettings(Section):
-    architecture: Choice[Literal["transformer", "lstm"]] = Field(
-        default="transformer", description="The kind of network"
-    )
+    architecture: ArchitectureName = Field(default="transformer", description="The kind of network")
     layers: Integer = Field(default=3, ge=1, le=1000, description="Number of layers")
     width: Size = Field(default=64, description="Features in the hidden state")
     heads: Size = Field(default=4, description="A Transformer's attention heads")

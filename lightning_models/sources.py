@@ -13,10 +13,10 @@ from engine.core.config.schema import checked
 from engine.core.config.value_types import Integer
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.paths import PathLike, is_folder, user_path
-from engine.problems.batches import takes_vectors
+from engine.problems.inputs import takes_vectors
 from engine.problems.protocol import Problem
+from engine.problems.table import ProblemTable
 from lightning_models.adapters import bare_network, check_takes_vectors, in_batches
-from lightning_models.any_problem import load_problem
 from lightning_models.config import TrainConfig
 from lightning_models.devices import choose_accelerator, out_of_memory_as_error
 from lightning_models.hugging_face import (
@@ -26,7 +26,6 @@ from lightning_models.hugging_face import (
     load_model,
     trainer_checkpoints,
 )
-from lightning_models.problems import problem_sections
 from lightning_models.runs import Run, RunDirectory, load_run
 from lightning_models.token_network import ShiftedTokens, as_logits, token_network
 
@@ -51,7 +50,7 @@ class Source:
             yield step, self.load(step)
         yield self.step, self.network
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, problems: ProblemTable) -> dict[str, Any]:
         if self.config:
             return self.config.settings()
         network = {
@@ -64,7 +63,7 @@ class Source:
                 network["vocabulary"] = self.network.vocabulary
             if is_hugging_face(self.network.model) and (commit := commit_of(self.network.model)):
                 network["revision"] = commit
-        return {**problem_sections(self.problem), "network": network}
+        return {**problems.sections_of(self.problem), "network": network}
 
 
 def is_run_directory(given: Any, problem: Any) -> bool:
@@ -76,7 +75,12 @@ def is_run_directory(given: Any, problem: Any) -> bool:
 
 
 def open_source(
-    given: Any, problem: Any, ids: Mapping[str, Any], checkpoints: Any, accelerator: str
+    problems: ProblemTable,
+    given: Any,
+    problem: Any,
+    ids: Mapping[str, Any],
+    checkpoints: Any,
+    accelerator: str,
 ) -> Source:
     """A run keeps its own problem here. `ids` holds the user's `offset` and `vocabulary`."""
     ids = {name: value for name, value in ids.items() if value is not None}
@@ -88,25 +92,27 @@ def open_source(
     if is_run_directory(given, problem):
         for name in ids:
             raise InputError(f"{name}: does not apply to a run, which has the problem's own ids")
-        source = _of_a_run(given, accelerator)
+        source = _of_a_run(problems, given, accelerator)
     else:
-        source = _of_a_network(given, problem, ids, accelerator)
+        source = _of_a_network(problems, given, problem, ids, accelerator)
     return source if checkpoints else replace(source, earlier_steps=[])
 
 
-def _of_a_run(folder: PathLike, accelerator: str) -> Source:
-    run = load_run(folder, accelerator=accelerator)
+def _of_a_run(problems: ProblemTable, folder: PathLike, accelerator: str) -> Source:
+    run = load_run(problems, folder, accelerator=accelerator)
     return Source(
         run.config.problem,
         run.network,
         run.step,
         [step for step in RunDirectory(folder).snapshot_steps() if step < run.step],
-        lambda step: load_run(folder, step, accelerator=accelerator).network,
+        lambda step: load_run(problems, folder, step, accelerator=accelerator).network,
         run.config,
     )
 
 
-def _of_a_network(given: Any, config: Any, ids: Mapping[str, Any], accelerator: str) -> Source:
+def _of_a_network(
+    problems: ProblemTable, given: Any, config: Any, ids: Mapping[str, Any], accelerator: str
+) -> Source:
     by_step = _by_step(given)
     *earlier, last = sorted(by_step)
     if config is None:
@@ -115,7 +121,7 @@ def _of_a_network(given: Any, config: Any, ids: Mapping[str, Any], accelerator: 
                 "problem: a network of your own needs its problem, as a config or a preset's name"
             )
         config = by_step[last].config.problem
-    problem = load_problem(config)
+    problem = problems.load(config)
     if ids and takes_vectors(problem):
         raise InputError(f"{next(iter(ids))}: applies to tokens, and this problem has vectors")
     size = problem.inputs.get("vocabulary")

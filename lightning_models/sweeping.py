@@ -16,6 +16,7 @@ from engine.core.config.stack import Stack
 from engine.core.errors import BusyError, InputError
 from engine.core.progress import LOG
 from engine.problems.protocol import applicable_options
+from engine.problems.table import ProblemTable
 from lightning_models.checkpoints import load_tensors
 from lightning_models.compare import compare, comparison_of
 from lightning_models.config import TrainConfig, given_train_settings, load_train_config
@@ -66,7 +67,7 @@ class Training:
             except BusyError:  # By a point that shares it, or by a worker of a killed sweep.
                 time.sleep(_SECONDS_BETWEEN_TRIES)
         places: dict[str, Any] = {"accelerator": device.accelerator, "threads": device.threads}
-        return compare(folder, **self.options, **places, progress=progress)
+        return compare(config.problems, folder, **self.options, **places, progress=progress)
 
     def cost(self, folder: Path, threads: int) -> tuple[float, float]:
         config, last = self._on(threads), RunDirectory(folder).last
@@ -106,13 +107,16 @@ def _comparison_layer(stack: Stack) -> ConfigLayer:
     return merge(read_layer(SweptComparison, each) for each in stack.only(["compare"]))
 
 
-def given_sweep_settings(stack: Stack) -> dict[str, Any]:
-    return given_train_settings(stack.without(["compare"])) | _comparison_layer(stack).as_config()
+def given_sweep_settings(problems: ProblemTable, stack: Stack) -> dict[str, Any]:
+    return (
+        given_train_settings(problems, stack.without(["compare"]))
+        | _comparison_layer(stack).as_config()
+    )
 
 
-def resolve_training(stack: Stack) -> Training:
+def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
     """Check a point's config, its data and its comparison's options, before anything trains."""
-    config = load_train_config(stack.without(["compare"]))
+    config = load_train_config(problems, stack.without(["compare"]))
     config = with_start_pinned(with_draws(config, None), None)
     comparison = _comparison_layer(stack)
     options = comparison.section("compare.")

@@ -21,6 +21,7 @@ from engine.core.io.results import labelled
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import check_memory, thread_limit
 from engine.problems.protocol import Problem
+from engine.problems.table import ProblemTable
 from lightning_models.checkpoints import load_tensors
 from lightning_models.config import (
     FLAG_KEYS,
@@ -42,7 +43,6 @@ from lightning_models.launchers import (
     without_launcher_variables,
 )
 from lightning_models.metrics import METRICS, Rows, read_metrics
-from lightning_models.problems import PRESETS
 from lightning_models.ranks import launch
 from lightning_models.runs import RunDirectory, build_network, network_of
 from lightning_models.settings import Steps
@@ -60,6 +60,7 @@ _LONG_NAMES = {
 
 @check_arguments
 def train(
+    problems: ProblemTable,
     config: ConfigLike | Problem,
     folder: PathLike,
     *,
@@ -111,18 +112,18 @@ def train(
     """
     check_name_fits(folder)
     directory = RunDirectory(folder)
-    stored = directory.read_config() if directory.record.exists() else None
+    stored = directory.read_config(problems) if directory.record.exists() else None
     if problem is None and hasattr(config, "training_batch"):
         problem = cast(Problem, config)
         config = None
-    stack = load_stack(cast(ConfigLike, config), PRESETS).with_flags(
+    stack = load_stack(cast(ConfigLike, config), problems.training_presets).with_flags(
         FLAG_KEYS, preset=preset, accelerator=accelerator, devices=devices, threads=threads
     )
     has_config = (config.config if isinstance(config, ChangedConfig) else config) is not None
     if stored and not has_config and stack.get("preset") is None:
         wanted = changed_train_config(stored, stack, problem)
     else:
-        wanted = _with_stored_problem(load_train_config(stack, problem=problem), stored)
+        wanted = _with_stored_problem(load_train_config(problems, stack, problem=problem), stored)
     if data is not None:
         wanted = wanted.with_data(data, stored.own_data if stored else None)
     with kept_if_interrupted(lambda: _saved_so_far(directory)):
@@ -139,7 +140,7 @@ def train_resolved(
     wanted: TrainConfig, directory: RunDirectory, max_steps: int | None, progress: bool
 ) -> xr.Dataset:
     has_begun = directory.last.exists() and directory.record.exists()
-    resumed = directory.read_config() if has_begun else None
+    resumed = directory.read_config(wanted.problems) if has_begun else None
     wanted = with_start_pinned(with_draws(wanted, resumed), resumed)
     device = wanted.run.device
     meeting = joined(os.path.realpath(directory.folder), choose_accelerator(device.accelerator))
@@ -242,7 +243,7 @@ def with_draws(wanted: TrainConfig, resumed: TrainConfig | None) -> TrainConfig:
 
 def _step_to_resume(directory: RunDirectory, wanted: TrainConfig, data_state: Any) -> int:
     """The checkpoint's step, if it was trained with this config on these data."""
-    stored = directory.read_config()
+    stored = directory.read_config(wanted.problems)
     checkpoint = directory.read_checkpoint(directory.last, stored)
     directory.check_same_run(stored, wanted, "choose a new directory")
     if checkpoint.get(ProblemData.__name__, data_state) != data_state:

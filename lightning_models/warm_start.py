@@ -29,9 +29,9 @@ def starting_run(config: TrainConfig) -> Run:
     assert start is not None
     try:
         is_a_snapshot = start.step in RunDirectory(start.run).snapshot_steps()
-        source = load_run(start.run, start.step if is_a_snapshot else None)
+        source = load_run(config.problems, start.run, start.step if is_a_snapshot else None)
         if start.step not in (None, source.step):
-            load_run(start.run, start.step)  # Raises, with the steps that there are.
+            load_run(config.problems, start.run, start.step)  # Its error lists the steps.
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
     ours, theirs = _shape(config), _shape(source.config)
@@ -48,7 +48,7 @@ def _shape(config: TrainConfig) -> dict[str, object]:
     """All that gives the weights their meaning."""
     network = config.run.network
     shape = {f"network.{key}": value for key, value in network if key != "dropout"}
-    if network.architecture == "transformer" and network.positions == "learned":
+    if "positions" in config.architecture.keys and network.positions == "learned":
         shape["data.length"] = config.run.data.length
     return shape | {f"the problem's {key}": size for key, size in config.problem.inputs.items()}
 

@@ -16,7 +16,7 @@ from engine.pools.settings import MarkovConfig, UrnConfig
 from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from iclbayes.cli import app
-from lightning_models.config import load_train_config
+from iclbayes.training_configs import load_train_config
 from lightning_models.settings import SweptComparison, TrainSettings
 
 PACKAGES = ("engine", "hmm_ginc", "lightning_models", "iclbayes")

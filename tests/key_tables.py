@@ -8,7 +8,7 @@ from engine.core.config.value_types import range_of
 from engine.pools.settings import MarkovConfig, UrnConfig
 from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
-from lightning_models.config import KEYS
+from iclbayes.training_configs import KEYS
 from tests.support import ROOT
 
 PAGES = {

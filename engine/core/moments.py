@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -58,13 +58,20 @@ def simultaneous_z(comparisons: int) -> float:
     return NormalDist().inv_cdf(1 - 0.025 / max(comparisons, 1))
 
 
-def combine(parts: Iterable[Moments]) -> Moments:
+class _Joinable(Protocol):
+    def joined(self, other: Self) -> Self: ...
+
+
+Part = TypeVar("Part", bound=_Joinable)
+
+
+def combine(parts: Iterable[Part]) -> Part:
     """Join parts pairwise, as a binary counter carries.
 
     Combining each aligned run of 2^j parts first, and then those, gives identical results. That is
     what lets a run be split over machines.
     """
-    stack: list[Moments] = []
+    stack: list[Part] = []
     for count, part in enumerate(parts, 1):
         stack.append(part)
         for _ in range((count & -count).bit_length() - 1):

@@ -11,7 +11,7 @@ from engine.core.config.value_types import Seed, as_list
 SeedLike: TypeAlias = int | Sequence[int]
 
 # Stream ids, so that each use of a run's seed gets independent draws.
-TRAINING, VALIDATION, DROPOUT, TEST, NEW_MEMBERS = 1, 2, 3, 4, 5
+TRAINING, VALIDATION, DROPOUT, TEST, NEW_MEMBERS, LAST_TOKENS = 1, 2, 3, 4, 5, 6
 # These are far from the numbers of the batches that `evaluate` draws under the same seed.
 TASK_POOL, SHIFT_BASIS, POOL_WEIGHTS = 2**62, 2**62 + 1, 2**62 + 2
 

@@ -58,6 +58,10 @@ class PoolConfig(NamedTuple):
     def alpha(self) -> float:
         return float(self.section["alpha"])
 
+    def settings(self) -> dict[str, Any]:
+        sizes = {"length": self.length, "prompts": self.prompts, "seed": self.seed}
+        return {self.family.section: dict(self.section), **sizes}
+
 
 def read_pool_stack(family: Family, stack: Stack) -> ConfigLayer:
     """Check and merge all that the user gave."""

@@ -15,13 +15,13 @@ from engine.core.errors import InputError
 from engine.core.resources import check_memory
 from engine.core.seeds import TRAINING, VALIDATION
 from engine.pools import training_presets
-from engine.pools.comparison import compare_pool
 from engine.pools.config import CHAINS, URNS, Family, PoolConfig, read_pool_stack, resolve
-from engine.pools.evaluate import PoolName, evaluate_pool, resized, sequences_of
+from engine.pools.evaluate import PoolName, compare_pool, evaluate_pool, resized, sequences_of
 from engine.pools.pool import Sequences
 from engine.pools.predictors import Reference, references
 from engine.pools.settings import Length
-from engine.problems.protocol import Arrays, BuiltInProblem
+from engine.problems.built_in import BuiltInProblem
+from engine.problems.protocol import Arrays
 from engine.problems.training_presets import TrainingPresets
 
 
@@ -47,9 +47,7 @@ class PoolProblem:
         return {self.config.family.section: dict(self.config.section)}
 
     def evaluation_settings(self) -> dict[str, Any]:
-        config = self.config
-        sizes = {"length": config.length, "prompts": config.prompts, "seed": config.seed}
-        return self.settings() | sizes
+        return self.config.settings()
 
     def training_batch(
         self, *, seed: int, step: int, size: int, length: int, rows: slice, noiseless: bool = False
@@ -136,6 +134,7 @@ def _built_in(
 
     return BuiltInProblem(
         name=family.section,
+        inputs="vocabulary",
         problem_class=problem_class,
         load=load,
         recognises=lambda source, presets: isinstance(source, problem_class),

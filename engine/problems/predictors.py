@@ -39,11 +39,7 @@ def call_predictor(name: str, predictor: Any, adapter: str, *arrays: np.ndarray)
     return as_floats(f"predictor {name!r}", answer)
 
 
-def check_vocabulary(name: str, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-    """Refuse probabilities whose shape is wrong in the number of tokens alone."""
-    if len(shape) > 1 and shape[:-1] == wanted[:-1] and shape[-1] != wanted[-1]:
-        raise InputError(
-            f"predictor {name!r}: returned shape {shape}; expected {wanted}. A network's "
-            f"vocabulary must be the problem's {wanted[-1]} tokens plus its offset"
-            + (f". If the rest is padding, give vocabulary={wanted[-1]}" * (shape[-1] > wanted[-1]))
-        )
+def is_ours(given: Any) -> bool:
+    """Whether a NumPy predictor or a problem is our own. A user's wrapper or subclass is not."""
+    module = getattr(given, "__globals__", {}).get("__name__") or type(given).__module__
+    return bool(module.startswith(("engine.", "hmm_ginc.")))

@@ -1,17 +1,14 @@
 """The interface between a problem and training. It uses NumPy only, and not torch."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from engine.core.config.documents import Document
-from engine.core.config.layers import ConfigLayer
-from engine.core.config.schema import Section
-from engine.core.config.stack import Stack
-from engine.core.errors import InputError
-from engine.problems.training_presets import TrainingPresets
+from engine.core.config.schema import checked
+from engine.core.config.value_types import Count
+from engine.core.errors import InputError, quoted
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
@@ -87,7 +84,9 @@ class Problem(Protocol):
         -------
         dict of arrays
             As a batch. It may also hold each sequence's `bayes_loss` (size,), which is otherwise
-            that of the first of the `predictors`.
+            that of the first of the `predictors`. With `truth`, predictors are also scored against
+            that: the labels without their noise (size, length), or the probabilities (size,
+            length - 1, vocabulary) from which each token after the first was drawn.
         """
 
     def predictors(self) -> Mapping[str, Callable[..., Any]]:
@@ -110,37 +109,22 @@ class Trained(NamedTuple):
     validation_size: int
 
 
-class BuiltInProblem(NamedTuple):
-    """How a built-in problem is loaded from configs and stored in a run."""
+def check_problem(problem: Any) -> Problem:
+    members = "inputs", "settings", "training_batch", "validation_set", "predictors"
+    if missing := [name for name in members if not hasattr(problem, name)]:
+        raise InputError(f"problem: {quoted(problem)} lacks {', '.join(missing)}")
+    if isinstance(problem, type):
+        raise InputError(f"problem: expected an instance, such as {problem.__name__}()")
+    inputs = problem.inputs
+    if not isinstance(inputs, Mapping) or list(inputs) not in (["dim"], ["vocabulary"]):
+        expected = "expected {'dim': d} or {'vocabulary': n}"
+        raise InputError(f"problem.inputs: {expected}, got {quoted(inputs)}")
+    checked("problem.inputs", Count, *inputs.values())
+    return problem
 
-    name: str  # Its CPU training presets are NAME-transformer and NAME-lstm.
-    # It also has `evaluation_prompts`, the number that `evaluate` takes by default, and
-    # `evaluation_settings()`, everything that its default evaluation depends on.
-    problem_class: type
-    load: Callable[[Any, str | None], Any]  # Takes the problem's config and a preset.
-    # Whether an object or a folder belongs to this problem. It is also given every preset's name.
-    recognises: Callable[[Any, Collection[str]], bool]
-    # Scores its references, after a user's predictors if it takes `own`. It names its options.
-    evaluate: Callable[..., Any]
 
-    # Its own configs.
-    command: str
-    schema: type[Section]
-    read: Callable[[Stack], ConfigLayer]  # Checks and merges what the user gave.
-    flag_keys: Mapping[str, str]  # The key that each flag of `evaluate` sets.
-    presets: Mapping[str, str]  # Summaries by name.
-    preset_settings: Callable[[str], Mapping[str, Any]]  # As `iclbayes presets NAME` prints them.
-
-    # Its part of a training config.
-    training_presets: TrainingPresets
-    sections: Mapping[str, str]  # Descriptions by key.
-    read_sections: Callable[[Stack], ConfigLayer]
-    from_sections: Callable[[Document, Stack], Any]  # Takes the preset's, then the user's.
-    to_sections: Callable[[Any], Mapping[str, Any]]
-
-    # Extra data that a run stores about the problem, and the function that restores it.
-    to_record: Callable[[Any], Mapping[str, Any]]
-    from_record: Callable[[Document, Mapping[str, Any]], Any]
+def can_draw_by_row(problem: Problem) -> bool:
+    return "by_row" in inspect.signature(problem.training_batch).parameters
 
 
 def applicable_options(function: Callable[..., Any], **options: Any) -> dict[str, Any]:
@@ -158,10 +142,3 @@ def takes_option(function: Callable[..., Any], name: str) -> bool:
     except TypeError:
         return False
     return True
-
-
-def as_subclass(instance: Any, subclass: type) -> Any:
-    """Copy a resolved config into its problem subclass, which adds only methods."""
-    copy: Any = object.__new__(subclass)
-    vars(copy).update(vars(instance))
-    return copy

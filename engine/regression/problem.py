@@ -8,8 +8,9 @@ import numpy as np
 from engine.core.config.documents import Document, in_sections
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.seeds import TRAINING, VALIDATION
-from engine.problems.protocol import Arrays, BuiltInProblem, as_subclass
-from engine.regression.comparison import compare_regression, evaluate_regression
+from engine.problems.built_in import BuiltInProblem, as_subclass
+from engine.problems.protocol import Arrays
+from engine.regression.comparison import compare_regression
 from engine.regression.config.merging import FLAG_KEYS, RISK_RULES, read_risk_layer, read_risk_stack
 from engine.regression.config.presets import PRESETS
 from engine.regression.config.resolve import (
@@ -23,10 +24,11 @@ from engine.regression.config.resolve import (
 )
 from engine.regression.config.settings import RiskSettings
 from engine.regression.config.training_presets import TRAINING_PRESETS
-from engine.regression.evaluate import DEFAULT_PROMPTS
+from engine.regression.evaluate import DEFAULT_PROMPTS, evaluate_regression
 from engine.regression.model import Prior
 from engine.regression.posterior import posterior
 from engine.regression.predictors.references import Predictor, baselines, bayes_predictor
+from engine.regression.prompts.own_prompts import with_own_prompts
 from engine.regression.prompts.samplers import (
     noiseless_labels,
     pretraining_rows,
@@ -134,6 +136,7 @@ def _sections(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 REGRESSION = BuiltInProblem(
     name="regression",
+    inputs="dim",
     problem_class=RegressionProblem,
     load=load_regression,
     recognises=lambda source, presets: isinstance(source, RiskConfig | Prior),
@@ -152,4 +155,5 @@ REGRESSION = BuiltInProblem(
     # Store the user's own settings, so that a comparison with a new task derives its defaults anew.
     to_record=lambda problem: {"given": _sections(config_layer(problem).as_config())},
     from_record=_from_record,
+    with_own_data=with_own_prompts,
 )

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
 from engine.regression.config.resolve import load_prior
-from engine.regression.evaluate import EVALUATION_NAMES, evaluate
 from engine.regression.predictors.fitted_baselines import lasso
 from engine.regression.predictors.references import (
     averaging,
@@ -18,6 +17,7 @@ from engine.regression.predictors.references import (
     ridge,
 )
 from engine.regression.prompts.shifts import SCALED, SHIFTS
+from iclbayes.evaluation import evaluate
 from iclbayes.figures import Options
 from iclbayes.plotting.predictors import predictor_styles
 from iclbayes.plotting.style import COLOURS, count_axis, curve, legend, log_y, panels
@@ -32,7 +32,7 @@ _POOLS = 2 ** np.arange(21)
 _POOLS_BY_K = (2**2, 2**8, 2**14, 2**20)
 _RAVENTOS_TASKS = {"pool": "own", "new": {"preset": "gaussian"}}
 _LONG_NAMES = {
-    **EVALUATION_NAMES,
+    "predictor": "predictor",
     "setting": "the prior, or the shift of its prompts",
     "normaliser": "what the figure divides its errors by",
     "components": "tasks in the pool",

@@ -11,7 +11,6 @@ import iclbayes
 from engine.core.io.results import labelled, renamed_mean
 from engine.core.resources import thread_count
 from engine.regression.config.training_presets import DIMS, NOISES, SOLIDS
-from engine.regression.evaluate import EVALUATION_NAMES
 from hmm_ginc.evaluate import LONG_NAMES as GINC_NAMES
 from hmm_ginc.training_presets import GINC_NETWORKS, VOCABULARIES
 from iclbayes.figures import Options
@@ -48,7 +47,6 @@ _ABLATIONS = {
 }
 _LONG_NAMES = {
     **GINC_NAMES,
-    **EVALUATION_NAMES,
     "panel": "paper preset whose problem the panel shows",
     "untrained_gap": "bayes_gap of the network before training, mean over k",
     "vocabulary": "tokens",

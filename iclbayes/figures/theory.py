@@ -6,11 +6,11 @@ from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
 from engine.core.seeds import generator
-from engine.regression.evaluate import evaluate
 from engine.regression.model import Prior, Task
 from engine.regression.predictors.references import ridge
 from engine.regression.risk.run import LONG_NAMES, risk
 from engine.regression.scalar_demo import scalar_demo
+from iclbayes.evaluation import evaluate
 from iclbayes.figures import Options
 from iclbayes.plotting import scalar_demo as demo_plot
 from iclbayes.plotting.bounds import draw_bounds as draw_bound_lines

@@ -13,7 +13,7 @@ from engine.core.resources import thread_count
 from engine.sweeps.experiments import run_experiments
 from iclbayes.experiments import experiment_grid
 from iclbayes.figures import Options
-from lightning_models.config import UNUSED_KEYS, load_train_config
+from iclbayes.training_configs import load_train_config
 
 
 def swept(options: Options, config: Mapping[str, Any]) -> xr.Dataset:
@@ -30,9 +30,9 @@ def swept(options: Options, config: Mapping[str, Any]) -> xr.Dataset:
 
 def sized_like(preset: str) -> dict[str, Any]:
     """A preset's network, data and training, as keys that replace those of any other."""
-    run = load_train_config(preset=preset).run
-    unused = UNUSED_KEYS[run.network.architecture]
-    return {key: value for key, value in flattened(run).items() if key not in unused}
+    config = load_train_config(preset=preset)
+    unused = config.architecture.unused_keys
+    return {key: value for key, value in flattened(config.run).items() if key not in unused}
 
 
 def record(options: Options) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def describe_network(result: xr.Dataset) -> str:
     step = int(result["step"].max())
     if "name" in network:  # A user's own.
         return as_text(network["name"]) + (f" at step {step:,}" if step else "")
-    name = {"lstm": "LSTM", "transformer": "Transformer"}[network["architecture"]]
+    name = as_text(network["architecture"]).capitalize().replace("Lstm", "LSTM")
     return f"{name} of {network['layers']} x {network['width']} at step {step:,}"
 
 

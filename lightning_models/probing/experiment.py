@@ -20,17 +20,16 @@ from engine.core.io.paths import PathLike
 from engine.core.io.results import labelled
 from engine.core.progress import Bar, progress_bar
 from engine.core.resources import check_memory
-from engine.problems import batches
-from engine.scoring.any_problem import warn_of_a_leak
+from engine.problems.inputs import inputs_of, takes_vectors, warn_of_a_leak
+from engine.problems.recorded import RecordedProblem
+from engine.problems.table import ProblemTable
 from lightning_models.adapters import TokenPredictor, regression_predictor
-from lightning_models.any_problem import load_problem
 from lightning_models.devices import device_record, out_of_memory_as_error
 from lightning_models.generators import restored_generators, seed_generators
 from lightning_models.hugging_face import context_of
 from lightning_models.probing.layers import Layers, rows_of
 from lightning_models.probing.patching import MIN_PAIRS, matched_pairs, patch_effects
 from lightning_models.probing.sequences import Scores, Sequences, recent_features
-from lightning_models.problems import RecordedProblem, problem_sections
 from lightning_models.runs import initial_network
 from lightning_models.sources import Source, open_source
 from lightning_models.token_network import ShiftedTokens
@@ -64,6 +63,7 @@ _LONG_NAMES = {
 
 @check_arguments
 def probe(
+    problems: ProblemTable,
     network: PathLike | nn.Module | Mapping[int, Any],
     problem: Any = None,
     *,
@@ -93,7 +93,7 @@ def probe(
         Names from `named_modules()`, of layers that give (batch, tokens, width). The default is
         the embedding, each block, and what follows them before the read-out.
     offset : int, optional
-        For a token network of your own: its id of the problem's token 0, as in `ginc_predictor`.
+        For a token network of your own: its id of the problem's token 0, as in `token_predictor`.
     vocabulary : int, optional
         For one whose vocabulary is padded: the problem's number of tokens. Later ids are dropped.
     length : int, optional
@@ -124,9 +124,9 @@ def probe(
     """
     ids = {"offset": offset, "vocabulary": vocabulary}
     with out_of_memory_as_error():
-        source = open_source(network, problem, ids, checkpoints, accelerator)
+        source = open_source(problems, network, problem, ids, checkpoints, accelerator)
     if source.config:
-        source = replace(source, problem=_problem_for_a_run(source, problem))
+        source = replace(source, problem=_problem_for_a_run(problems, source, problem))
     length = _length(source, length)
     names = re.split(r"[\s,]+", layers.strip(" ,")) if isinstance(layers, str) else layers
     if names is not None and not len(names):
@@ -137,12 +137,15 @@ def probe(
         trained = Layers(source.network, names, sequences.batch)
         result = _probe(source, trained, sequences, recent, seed, bar)
     settings = {"length": length, "prompts": prompts, "recent": recent, "seed": seed}
-    config = {"network": source.settings()["network"], **problem_sections(source.problem)}
+    config = {
+        "network": source.settings(problems)["network"],
+        **problems.sections_of(source.problem),
+    }
     result.attrs.update(device_record(source.network))
     return labelled(result, "probe", config | {"probe": settings}, _LONG_NAMES)
 
 
-def _problem_for_a_run(source: Source, given: Any) -> Any:
+def _problem_for_a_run(problems: ProblemTable, source: Source, given: Any) -> Any:
     if given is None:
         if isinstance(source.problem, RecordedProblem):
             source.problem.refuse()
@@ -151,7 +154,7 @@ def _problem_for_a_run(source: Source, given: Any) -> Any:
                 "problem: this run was trained on your own prompts; name one to probe on"
             )
         return source.problem
-    problem = load_problem(given)
+    problem = problems.load(given)
     if dict(problem.inputs) != dict(source.problem.inputs):
         raise InputError(
             f"problem: has {dict(problem.inputs)}, and the run's network takes "
@@ -161,15 +164,15 @@ def _problem_for_a_run(source: Source, given: Any) -> Any:
 
 
 def _length(source: Source, wanted: int | None) -> int:
-    takes_vectors = batches.takes_vectors(source.problem)
+    has_vectors = takes_vectors(source.problem)
     limit = context_of(source.network)
-    if limit and takes_vectors:
+    if limit and has_vectors:
         limit = (limit + 1) // 2
     if wanted and limit and wanted > limit:
         raise InputError(f"length: is {wanted:,}; this network's context holds up to {limit:,}")
     # A training sequence's last token is only a target.
-    trained_on = source.config.run.data.length - (not takes_vectors) if source.config else None
-    usual = _USUAL_PAIRS if takes_vectors else _USUAL_TOKENS
+    trained_on = source.config.run.data.length - (not has_vectors) if source.config else None
+    usual = _USUAL_PAIRS if has_vectors else _USUAL_TOKENS
     return wanted or min(filter(None, (usual, limit, trained_on)))
 
 
@@ -177,8 +180,9 @@ def _check_predictions(source: Source, sequences: Sequences) -> None:
     """Refuse a network that does not fit the problem, and warn of one that looks ahead."""
     trial = rows_of(sequences.batch, slice(16))
     predictor = (TokenPredictor if "tokens" in trial else regression_predictor)(source.network)
-    batches.predictions(source.problem, "model", predictor, trial)
-    warn_of_a_leak(source.problem, "model", predictor, trial)
+    inputs = inputs_of(source.problem)
+    inputs.predict("model", predictor, trial)
+    warn_of_a_leak(inputs, "model", predictor, trial)
 
 
 def _probe(

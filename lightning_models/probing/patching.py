@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.problems import batches
+from engine.problems.batches import in_parts, references
+from engine.problems.inputs import inputs_of
 from engine.problems.protocol import Arrays
 from engine.scoring.read_outs import ReadOut, ratio_with_interval, resampling_counts
 from lightning_models.probing.layers import Layers, rows_of
@@ -59,14 +60,9 @@ def matched_pairs(sequences: Sequences) -> Pairs | None:
 
 
 def _bayes(sequences: Sequences, batch: Arrays) -> np.ndarray:
-    problem = sequences.problem
-    name, bayes = next(iter(batches.references(problem).items()))
-    if "tokens" in batch:  # A batch's last token is only a target.
-        batch = {"tokens": np.pad(batch["tokens"], ((0, 0), (0, 1)))}
-    parts = (
-        batches.predictions(problem, name, bayes, p)[:, -1]
-        for p in batches.in_parts(problem, batch)
-    )
+    inputs = inputs_of(sequences.problem)
+    bayes = next(iter(references(sequences.problem).items()))
+    parts = (inputs.predict(*bayes, part)[:, -1] for part in in_parts(inputs, batch))
     return np.concatenate([part.reshape(len(part), -1) for part in parts])
 
 

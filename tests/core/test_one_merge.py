@@ -18,8 +18,8 @@ from engine.sweeps.grid import load_grid
 from iclbayes import InputError
 from iclbayes.cli.shared import changed_config
 from iclbayes.experiments import experiment_grid
-from lightning_models.config import load_train_config
-from lightning_models.problems import BUILT_IN
+from iclbayes.problems import PROBLEMS
+from iclbayes.training_configs import load_train_config
 from lightning_models.settings import TrainSettings
 from lightning_models.train import with_draws
 from tests.training import tiny
@@ -95,7 +95,7 @@ def leaf_keys(schema, prefix=""):
 
 
 def cases():
-    for problem in BUILT_IN:
+    for problem in PROBLEMS:
         own = leaf_keys(problem.schema)
         runs = ["risk", "evaluate"] if problem.name == "regression" else ["evaluate"]
         for run in runs:

@@ -23,7 +23,7 @@ LAYERS = {
     POOLS: [*SHARED, SIMD],
     SWEEPS: [CORE, SIMD, REGRESSION],
     "hmm_ginc": [*SHARED, SIMD],
-    "lightning_models": [*SHARED, REGRESSION, POOLS, "hmm_ginc", *NETWORK_LIBRARIES],
+    "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION],
     "iclbayes": [*SHARED, REGRESSION, POOLS, SWEEPS, "hmm_ginc", "lightning_models"],
     "benchmarks": [
@@ -73,14 +73,6 @@ def test_every_part_of_the_engine_has_a_layer():
     assert {path.stem for path in (ROOT / "engine").glob("*.py")} == {"__init__", "version"}
 
 
-def test_training_and_the_catalogue_know_problems_only_by_their_table():
-    paths = [*(ROOT / "lightning_models").rglob("*.py"), ROOT / "iclbayes/catalogue.py"]
-    knowing = {
-        p.stem for p in paths for n in imports(p) if is_in(n, [REGRESSION, POOLS, "hmm_ginc"])
-    }
-    assert knowing == {"problems", "built_in_data"}
-
-
 def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 
@@ -91,9 +83,12 @@ def test_importing_loads_nothing_heavy():
 
 
 @pytest.mark.slow
-def test_a_problem_loads_without_torch():
-    code = "import sys, iclbayes; iclbayes.load_problem(); print('torch' in sys.modules)"
-    assert python(code).stdout == "False\n"
+def test_scoring_numpy_predictors_does_not_import_the_networks():
+    code = """import sys, iclbayes
+iclbayes.evaluate(lambda x, y: 0 * y, "regression-lstm", k=0, prompts=2)
+iclbayes.sweep({"run": "evaluate", "length": 2, "sweep": {"urns.urns": [2]}}, prompts=2)
+print({"torch", "lightning_models"} & set(sys.modules))"""
+    assert python(code).stdout == "set()\n"
 
 
 def test_a_hidden_package_is_explained(tmp_path):

@@ -73,8 +73,6 @@ def test_the_bigram_equals_its_full_table():
     table /= table.sum(axis=1, keepdims=True)
     bigram = Bigram(dataset)
     np.testing.assert_allclose(bigram(TOKENS[None])[0], table[TOKENS])
-    loss = -np.log(table[TOKENS[:-1], TOKENS[1:]]).mean()
-    np.testing.assert_allclose(bigram.losses(TOKENS[None]), [loss])
 
 
 @pytest.mark.slow

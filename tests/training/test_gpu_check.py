@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import gpu_check
-from lightning_models.config import load_train_config
+from iclbayes.training_configs import load_train_config
 from lightning_models.fit import build_data, build_module
 
 

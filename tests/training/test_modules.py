@@ -8,7 +8,7 @@ from torch import nn
 
 import iclbayes
 from iclbayes import LSTM, GincData, InputError, RegressionData, Transformer
-from lightning_models.config import load_train_config
+from iclbayes.training_configs import load_train_config
 from lightning_models.muon import Muon, orthogonalised
 from lightning_models.networks import interleave
 from lightning_models.runs import build_network

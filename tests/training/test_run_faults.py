@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import iclbayes
 from engine.regression.predictors import bayes
 from iclbayes import InputError, InputWarning, compare, load_run, train
+from iclbayes.training_configs import load_train_config
 from lightning_models.checkpoints import load_tensors
-from lightning_models.config import load_train_config
 from lightning_models.devices import choose_accelerator, choose_precision
 from tests.support import DATA
 from tests.training import tiny

@@ -49,13 +49,14 @@ def records_arguments(
             passed = {n: v for n in names if (v := call.arguments.get(n)) is not None}
             if _may_be_stored(given := call.arguments.get(config)):
                 call.arguments[config] = stack = load_stack(given)
-                require_arguments(stack, passed)
+                require_arguments(stack, [n for n, v in call.arguments.items() if v is not None])
             result = function(*call.args, **call.kwargs)
             described = {name: _described(value) for name, value in passed.items()}
             changed = {n: v for n, v in described.items() if v != signature.parameters[n].default}
             settings = json.loads(result.attrs["config"])
             if changed:
-                settings[MADE_WITH] = {"function": function.__name__, **changed}
+                settings[MADE_WITH] = settings.get(MADE_WITH, {}) | changed
+                settings[MADE_WITH]["function"] = function.__name__
             return result.assign_attrs(config=to_json(settings))
 
         return recording

@@ -30,12 +30,18 @@ _OTHER_FORMATS = {
 def labelled(
     result: xr.Dataset, kind: str, config: Mapping[str, Any], long_names: Mapping[str, str]
 ) -> xr.Dataset:
-    """Give a dataset the attributes of a result, and each variable its `long_name`."""
+    """Give a dataset the attributes of a result, and a `long_name` to each variable without one."""
+    named = {name: each.attrs.get("long_name") for name, each in result.variables.items()}
     for key, variable in result.variables.items():
         name = str(key)
-        mean = name.removesuffix("_stderr")
-        prefix = "" if mean == name else "standard error of "
-        variable.attrs["long_name"] = prefix + long_names[mean]
+        mean = name.removesuffix("_stderr").removesuffix("_unreliable")
+        if name in long_names or mean == name:
+            text = long_names[name] if name in long_names or not named[name] else named[name]
+        elif name.endswith("_stderr"):
+            text = f"standard error of {long_names.get(mean) or named[mean]}"
+        else:
+            text = f"rare prompts dominate {mean} or one of its parts, so its error is too small"
+        variable.attrs["long_name"] = text
     result.attrs.update(
         kind=kind,
         format_version=FORMAT_VERSION,
@@ -45,9 +51,13 @@ def labelled(
     return result
 
 
-def renamed_mean(result: xr.Dataset, old: str, new: str) -> xr.Dataset:
-    """One Monte Carlo mean and its standard error, to add to another result."""
-    return xr.Dataset({new + end: result[old + end].copy() for end in ("", "_stderr")})
+def renamed_mean(result: xr.Dataset, old: str, new: str, long_name: str = "") -> xr.Dataset:
+    """One Monte Carlo mean with its error and any flag, to add to another result."""
+    ends = [end for end in ("", "_stderr", "_unreliable") if old + end in result]
+    renamed = xr.Dataset({new + end: result[old + end].copy() for end in ends})
+    if long_name:
+        renamed[new].attrs["long_name"] = long_name
+    return renamed
 
 
 def check_result_path(path: PathLike) -> None:

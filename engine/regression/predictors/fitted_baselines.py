@@ -11,9 +11,9 @@ from pydantic import Field
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count, Number
 from engine.core.errors import warn
-from engine.regression.design import Design, near_interpolation
 from engine.regression.predictors.references import Predictor
 from engine.regression.prompts.prompt_arrays import check_prompt_arrays
+from engine.scoring.design import Design, near_interpolation
 
 Positive = Annotated[Number, Field(ge=1e-12, le=1e12)]
 

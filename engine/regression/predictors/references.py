@@ -20,10 +20,10 @@ from engine.core.errors import InputError
 from engine.core.resources import check_memory, thread_count
 from engine.regression.config.resolve import PriorLike, load_prior
 from engine.regression.config.settings import MAX_SCALE, Ratio
-from engine.regression.design import Design, near_interpolation
-from engine.regression.model import Prior
+from engine.regression.model import Prior, same_prior
 from engine.regression.predictors.bayes import BayesPredictor
 from engine.regression.prompts.prompt_arrays import check_prompt_arrays
+from engine.scoring.design import Design, near_interpolation
 
 Predictor: TypeAlias = Callable[[Any, Any], Any]
 
@@ -268,10 +268,19 @@ def baselines(prior: PriorLike = None) -> dict[str, Predictor]:
         "ridge", "least_squares", "discrete_mmse", "nearest_neighbours" and "averaging".
     """
     model = None if prior is None else load_prior(prior)
-    return {
+    made = {
         "ridge": ridge(model),
         "least_squares": least_squares(),
         "discrete_mmse": discrete_mmse(model),
         "nearest_neighbours": nearest_neighbours(),
         "averaging": averaging(),
     }
+    for name, predictor in made.items():
+        vars(predictor)["baseline"] = name, model
+    return made
+
+
+def is_baseline_for(predictor: Predictor, name: str, prior: Prior) -> bool:
+    """Whether it is what `baselines` gives under this name, for this prior."""
+    own_name, own_prior = getattr(predictor, "baseline", (None, None))
+    return own_name == name and (own_prior is None or same_prior(own_prior, prior))

@@ -53,7 +53,9 @@ def checked_prompts(data: Any, dim: int) -> Prompts:
         retrieval = np.broadcast_to(np.nan, shape)
     else:
         retrieval = _checked("retrieval_target", retrieval, shape)
-    return Prompts(x, y, query, learning, retrieval, _UNKNOWN, _UNKNOWN, _UNKNOWN)
+    has_w = isinstance(data, Prompts) and query is not x and np.shape(data.w) == x.shape[::2]
+    w = as_floats("data: w", data.w) if has_w else _UNKNOWN
+    return Prompts(x, y, query, learning, retrieval, _UNKNOWN, w, _UNKNOWN)
 
 
 def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -66,7 +68,8 @@ def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
 def cut(prompts: Prompts, rows: slice, length: int) -> Prompts:
     x, y, query, *targets = (array[rows, :length] for array in prompts[:5])
     query = x if prompts.query is prompts.x else query
-    return Prompts(x, y, query, targets[0], targets[1], _UNKNOWN, _UNKNOWN, _UNKNOWN)
+    w = _UNKNOWN if prompts.w is None else prompts.w[rows]
+    return Prompts(x, y, query, targets[0], targets[1], _UNKNOWN, w, _UNKNOWN)
 
 
 def draw(
@@ -176,3 +179,18 @@ class OwnPrompts:
 
     def predictors(self) -> Mapping[str, Callable[..., Any]]:
         return self.problem.predictors()
+
+
+def with_own_prompts(
+    problem: Problem, function: DrawPrompts, sizes: Mapping[str, Any], stored: str | None
+) -> tuple[Problem, str]:
+    """The problem with its sequences from a user's callable, and that callable's signature.
+
+    `sizes` is a training config's `data`, and `stored` the signature of any run to be resumed.
+    """
+    dim, length = problem.inputs["dim"], sizes["length"]
+    signature = short_signature(function, dim, length)
+    if signature != stored:  # The second release's runs have only the short one.
+        counts = sizes["batch_size"], sizes["validation_size"]
+        signature = full_signature(function, dim, length, *counts)
+    return OwnPrompts(problem, function), signature

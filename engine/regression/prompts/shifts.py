@@ -9,6 +9,8 @@ ROTATED = ("skewed", "half-subspace")
 SCALED = ("scaled-x", "scaled-w")
 NOT_GAUSSIAN = ("random-quadrants", "opposite-quadrants", "orthogonal", "overlapping")
 SHIFTS = (*ROTATED, *SCALED, "noisy", *NOT_GAUSSIAN)
+# These queries have no part along a direction that the examples nearly miss.
+SAFE_FOR_LEAST_SQUARES = ("orthogonal", "overlapping")
 DEFAULT_SCALE = 2.0
 # The keys of a task that a shift sets, and that therefore cannot be given with it.
 KEYS_SET_BY = {

@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.regression.config.resolve import RiskConfig
-from engine.regression.prompts.samplers import Prompts, draw_prompts
-
 _MAX_PROMPTS = 32
 _ENTRIES = 2**18
 _SPARE_EXAMPLES = 8  # Beyond d, so that a fit leaves residuals.
@@ -15,8 +12,6 @@ _RANK_TOLERANCE = 1e-10  # That of `least_squares`.
 _REACH = 3
 _NEGLIGIBLE_PENALTY = 1e-3  # As a share of the inputs' variance.
 _NEGLIGIBLE_NOISE = 1e-10  # As a share of the labels' mean square. The presets use 1e-6 for none.
-# These queries have no part along a direction that the examples nearly miss.
-_HARMLESS_SHIFTS = ("orthogonal", "overlapping")
 
 
 class Design(NamedTuple):
@@ -26,23 +21,24 @@ class Design(NamedTuple):
     noise_share: float  # The share of that which no linear function of the inputs explains.
 
 
-def design_of_task(config: RiskConfig) -> Design:
-    """It is measured on a few prompts, which serves every covariance, shift and kind of label."""
-    if config.task.shift in _HARMLESS_SHIFTS:
-        return Design((), 0.0, 0.0, 0.0)
-    dim = config.prior.dim
-    return design_of(draw_prompts(config.prior, config.task, _count(dim), dim + _SPARE_EXAMPLES, 0))
+NO_DESIGN = Design((), 0.0, 0.0, 0.0)  # No k is at risk.
 
 
-def design_of(prompts: Prompts) -> Design:
+def sample_shape(dim: int) -> tuple[int, int]:
+    """The prompts, and the pairs in each, that `design_of` looks at."""
+    return int(np.clip(_ENTRIES // dim**2, 1, _MAX_PROMPTS)), dim + _SPARE_EXAMPLES
+
+
+def design_of(x: np.ndarray, y: np.ndarray) -> Design:
     """Prompts that are too short to leave residuals count as noisy."""
-    dim = prompts.x.shape[2]
-    x, y = (each[: _count(dim), : dim + _SPARE_EXAMPLES] for each in (prompts.x, prompts.y))
+    dim = x.shape[2]
+    count, most = sample_shape(dim)
+    x, y = x[:count, :most], y[:count, :most]
     length, power = y.shape[1], float(np.square(y).mean())
     left, values, _ = np.linalg.svd(x, full_matrices=False)
     is_spanned = values > _RANK_TOLERANCE * values[:, :1]
     if not is_spanned.any() or not power:
-        return Design((), 0.0, 0.0, 0.0)
+        return NO_DESIGN
     ranks, variance = is_spanned.sum(axis=1), float(np.median(values[is_spanned]) ** 2 / length)
     if ranks.max() == length:  # Longer prompts might span more, up to what all of these do.
         rank = np.linalg.matrix_rank(x.reshape(-1, dim), rtol=_RANK_TOLERANCE)
@@ -51,10 +47,6 @@ def design_of(prompts: Prompts) -> Design:
     residuals = y - (basis @ (basis.mT @ y[..., None]))[..., 0]
     noise = np.square(residuals).sum() / (length - ranks).sum()
     return Design(tuple(np.unique(ranks).tolist()), variance, power, float(noise / power))
-
-
-def _count(dim: int) -> int:
-    return int(np.clip(_ENTRIES // dim**2, 1, _MAX_PROMPTS))
 
 
 def near_interpolation(design: Design, penalty: float = 0.0) -> list[int]:

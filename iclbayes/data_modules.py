@@ -1,4 +1,4 @@
-"""`ProblemData` for our own problems, from their configs."""
+"""The earlier forms of `ProblemData`, each for one of our problems."""
 
 from collections.abc import Mapping
 

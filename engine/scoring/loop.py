@@ -1,0 +1,87 @@
+"""The one loop that scores predictors: for `evaluate`, for `compare`, and for a run's snapshots."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from engine.core.io.results import renamed_mean
+from engine.core.moments import combine
+from engine.core.progress import progress_bar
+from engine.problems.inputs import warn_of_a_leak
+from engine.scoring.metrics import METRICS, Metric
+from engine.scoring.prompt_sets import Batch, PromptSet
+from engine.scoring.scorer import Scorer, Tally
+
+
+def score(
+    prompt_sets: Sequence[PromptSet], predictors: Mapping[str, Any], bayes: str, progress: bool
+) -> tuple[xr.Dataset, list[str]]:
+    """Every metric that suits the prompts, and the names of the predictors that are not causal.
+
+    `bayes` names the predictor from which excesses and gaps are measured.
+    """
+    parts, firsts = [], []
+    with progress_bar("prompts", sum(each.count for each in prompt_sets), progress) as advance:
+        for prompt_set in prompt_sets:
+            batches = prompt_set.batches(prompt_set.count)
+            firsts.append(next(batches))
+            batches = itertools.chain(firsts[-1:], batches)
+            parts.append(score_batches(prompt_set, batches, predictors, bayes, advance=advance))
+    # This comes last, so that the extra calls do not change a random predictor's draws.
+    inputs, positions = prompt_sets[0].inputs, prompt_sets[0].positions
+    leaking = [
+        name
+        for name, predictor in predictors.items()
+        if warn_of_a_leak(inputs, name, predictor, firsts[0].prompts, positions)
+    ]
+    return joined(prompt_sets, parts), leaking
+
+
+def score_batches(
+    prompt_set: PromptSet,
+    batches: Iterable[Batch],
+    predictors: Mapping[str, Any],
+    bayes: str,
+    metrics: Sequence[Metric] = METRICS,
+    advance: Callable[[float], None] = lambda amount: None,
+) -> xr.Dataset:
+    remaining = iter(batches)
+    first = next(remaining)
+    scorer = Scorer(prompt_set, first, predictors, bayes, metrics)
+
+    def tallies() -> Iterator[Tally]:
+        for batch in itertools.chain([first], remaining):
+            predictions = {n: predict(prompt_set, batch, n, p) for n, p in predictors.items()}
+            yield scorer.tally(batch, predictions)
+            advance(len(batch.observed))
+
+    # A predictor that rules out a token has an infinite loss, whose moments are not numbers.
+    with np.errstate(invalid="ignore"):
+        return scorer.dataset(combine(tallies()))
+
+
+def predict(prompt_set: PromptSet, batch: Batch, name: str, predictor: Any) -> np.ndarray:
+    """A predictor's checked answers to a batch, at the positions that are scored."""
+    if id(predictor) in batch.predictions:
+        return batch.predictions[id(predictor)]
+    return prompt_set.inputs.predict(name, predictor, batch.prompts, prompt_set.positions)
+
+
+def released_gap(result: xr.Dataset) -> xr.Dataset:
+    """`gap` under the name that it was released with."""
+    return renamed_mean(result, "gap", "bayes_gap", "an earlier name for gap")
+
+
+def joined(prompt_sets: Sequence[PromptSet], parts: Sequence[xr.Dataset]) -> xr.Dataset:
+    """One result for each set of prompts, joined along the dimension that labels the sets."""
+    if not prompt_sets[0].labels:
+        return parts[0]
+    (dim,) = prompt_sets[0].labels
+    labelled = [
+        part.expand_dims({dim: [each.labels[dim]]})
+        for each, part in zip(prompt_sets, parts, strict=True)
+    ]
+    return xr.concat(labelled, dim).transpose("step", "predictor", ..., missing_dims="ignore")

@@ -1,0 +1,135 @@
+"""The table of metrics. A new row here reaches every evaluation and comparison that it suits."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.problems.inputs import Inputs, Tokens, Vectors
+from engine.scoring.prompt_sets import Batch
+
+
+class Answers(NamedTuple):
+    """One predictor's answers to a batch, with all that a metric may compare them to."""
+
+    inputs: Inputs
+    batch: Batch
+    own: np.ndarray
+    bayes: np.ndarray
+    everyones: Mapping[str, np.ndarray]
+
+
+class Metric(NamedTuple):
+    """A variable of a result. It also gets its `_stderr`, its `_unreliable` and its `mean_`."""
+
+    name: str
+    long_name: str
+    values: Callable[[Answers], np.ndarray]  # By (row, position), and never negative.
+    inputs: type[Inputs] | None = None  # The kind of input that it needs, if it matters.
+    target: str | None = None  # The entry of a batch's `targets` that it needs.
+    excess: str | None = None  # The name for its difference from Bayes's, prompt by prompt.
+    # For a distance between two predictors: it is flagged where any of these is, for either one.
+    inherits_from: tuple[str, ...] = ()
+    is_pairwise: bool = False  # Its values are by (row, other predictor, position).
+    is_count: bool = False  # It is summed over the prompts, and has no error or mean.
+
+    def suits(self, inputs: Inputs, batch: Batch) -> bool:
+        has_target = self.target is None or self.target in batch.targets
+        return has_target and self.inputs in (None, type(inputs))
+
+
+def _loss(answers: Answers) -> np.ndarray:
+    return answers.inputs.loss(answers.own, answers.batch.observed)
+
+
+def _gap(answers: Answers) -> np.ndarray:
+    if answers.own is answers.bayes:  # Even where it gives an impossible prefix no distribution.
+        return np.zeros(answers.batch.observed.shape)
+    return answers.inputs.distance(answers.bayes, answers.own)
+
+
+def _distance_from(target: str) -> Callable[[Answers], np.ndarray]:
+    return lambda answers: answers.inputs.distance(answers.batch.targets[target], answers.own)
+
+
+def _reverse_kl(answers: Answers) -> np.ndarray:
+    return answers.inputs.distance(answers.own, answers.batch.targets["truth"])
+
+
+def _pairwise_gaps(answers: Answers) -> np.ndarray:
+    others = answers.everyones.values()
+    return np.stack([answers.inputs.distance(other, answers.own) for other in others], axis=1)
+
+
+def _is_impossible(answers: Answers) -> np.ndarray:
+    """Whether the predictor has given the tokens so far the probability 0."""
+    own, following = answers.own, answers.batch.observed[:, :-1, None]
+    ruled_out = np.einsum("pts->pt", own) == 0
+    ruled_out[:, 1:] |= np.take_along_axis(own[:, :-1], following, 2)[..., 0] == 0
+    return np.logical_or.accumulate(ruled_out, axis=1).astype(float)
+
+
+_ERRORS = ("loss", "learning_risk", "kl")
+
+METRICS = (
+    Metric(
+        "loss",
+        "squared error of the observed label, or nats of the observed token",
+        _loss,
+        excess="excess_loss",
+    ),
+    Metric(
+        "gap",
+        "squared difference from the Bayes prediction, or KL(Bayes, prediction) in nats",
+        _gap,
+        inherits_from=_ERRORS,
+    ),
+    Metric(
+        "learning_risk",
+        "task-learning risk",
+        _distance_from("truth"),
+        Vectors,
+        "truth",
+        excess="learning_excess",
+    ),
+    Metric(
+        "retrieval_risk",
+        "task-retrieval risk",
+        _distance_from("retrieval_target"),
+        Vectors,
+        "retrieval_target",
+        excess="retrieval_excess",
+    ),
+    Metric(
+        "pairwise_gap",
+        "mean squared difference between the two predictors' predictions",
+        _pairwise_gaps,
+        Vectors,
+        inherits_from=_ERRORS,
+        is_pairwise=True,
+    ),
+    Metric(
+        "kl",
+        "KL(truth, prediction) in nats",
+        _distance_from("truth"),
+        Tokens,
+        "truth",
+        excess="excess_kl",
+    ),
+    Metric(
+        "reverse_kl",
+        "KL(prediction, truth) in nats",
+        _reverse_kl,
+        Tokens,
+        "truth",
+        excess="excess_reverse_kl",
+    ),
+    Metric(
+        "impossible",
+        "prompts so far to which the predictor gives probability 0",
+        _is_impossible,
+        Tokens,
+        "truth",
+        is_count=True,
+    ),
+)
