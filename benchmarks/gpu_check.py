@@ -176,7 +176,7 @@ def command_of(stage: str, folder: str, tiny: bool) -> list[str]:
         "-m",
         "gpu",
         "--tb=short",
-        "tests/training/test_runs.py",
+        "tests/lightning_models/runs/test_runs.py",
     ]
 
 

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 import iclbayes
-from tests.models import tiny as tiny_models
+from tests.lightning_models.networks import tiny as tiny_models
+from tests.lightning_models.training import tiny
 from tests.support import DATA
-from tests.training import tiny
 
 GINC = {**tiny.GINC, "prompts": {"example_length": [3], "n_examples": [0, 2], "count": 20}}
 URNS = {"urns": {"colours": 3, "urns": 4}, "length": 5, "prompts": 30}
