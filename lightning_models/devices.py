@@ -70,7 +70,9 @@ def device_name(device: torch.device) -> str:
 
 def device_record(network: nn.Module) -> dict[str, str]:
     """The `device` and the `precision` that a network runs with, as a result's attributes."""
-    weights = [each for each in network.parameters() if each.is_floating_point()]
+    weights: list[torch.Tensor] = [
+        each for each in network.parameters() if each.is_floating_point()
+    ]
     weights = weights or [torch.empty(0)]
     devices = {device_name(device) for device in {each.device for each in weights}}
     precisions = {str(each.dtype).removeprefix("torch.") for each in weights}

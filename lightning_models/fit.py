@@ -10,7 +10,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from engine.core.progress import progress_bar
-from engine.core.resources import thread_count
+from engine.core.resources import threads_in_environment, usable_cores
 from engine.core.signals import signal_handlers
 from engine.problems.batches import takes_vectors
 from lightning_models.callbacks import ExactResume, RunRecorder, StoppedError
@@ -27,6 +27,7 @@ from lightning_models.generators import restored_generators
 from lightning_models.launchers import Launcher
 from lightning_models.modules import GincModule, RegressionModule
 from lightning_models.runs import RunDirectory, initial_network
+from lightning_models.threads import default_threads
 from lightning_models.torch_settings import torch_settings
 from lightning_models.warm_start import starting_run
 
@@ -76,6 +77,16 @@ def trainer_options(config: TrainConfig, launcher: Launcher | None = None) -> di
     }
 
 
+def threads_per_process(config: TrainConfig, launcher: Launcher | None = None) -> int:
+    """`device.threads` is for all of a machine's ranks, and OMP_NUM_THREADS is for each one."""
+    device = config.run.device
+    neighbours = launcher.ranks_per_node if launcher else device.count
+    if device.threads:
+        return max(1, device.threads // neighbours)
+    share = launcher.cores if launcher else usable_cores() // neighbours
+    return max(1, min(default_threads(), threads_in_environment() or share))
+
+
 def run_trainer(
     trainer: Trainer, module: LightningModule, data: ProblemData, checkpoint: Path | None = None
 ) -> None:
@@ -108,13 +119,9 @@ def fit(
         if signals[-1] > signals[0] + 1:
             raise StoppedError
 
-    neighbours = launcher.ranks_per_node if launcher else run.device.count
-    threads = max(1, thread_count(run.device.threads) // neighbours)
-    if launcher and not run.device.threads:
-        threads = launcher.threads
     snapshots = {total >> halvings for halvings in range(1, run.training.snapshots + 1)}
     with (
-        torch_settings(threads),
+        torch_settings(threads_per_process(config, launcher)),
         signal_handlers(on_signal) as take_signals,
         progress_bar("steps", len(steps), progress) as advance,
     ):

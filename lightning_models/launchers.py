@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.environments import (
 from torch import distributed
 
 from engine.core.errors import InputError, RunError
-from engine.core.resources import thread_count
+from engine.core.resources import usable_cores
 
 _PATIENCE = timedelta(minutes=10)
 _FIRST_SPECIAL_STEP = 2**32 - 16  # SLURM numbers a batch script and salloc's shell from here.
@@ -35,12 +35,12 @@ class Launcher(NamedTuple):
         return bool(self.environment.global_rank() == 0)
 
     @property
-    def threads(self) -> int:
+    def cores(self) -> int:
         """A rank's share of its machine. srun may have bound it to that share already."""
-        share = os.environ.get("SLURM_CPUS_PER_TASK")
-        if share and isinstance(self.environment, SLURMEnvironment):
-            return min(int(share), thread_count(None))
-        return max(1, min(thread_count(None), (os.cpu_count() or 1) // self.ranks_per_node))
+        if not isinstance(self.environment, SLURMEnvironment):
+            return usable_cores() // self.ranks_per_node
+        equal_share = (os.cpu_count() or 1) // self.ranks_per_node
+        return min(usable_cores(), int(os.environ.get("SLURM_CPUS_PER_TASK") or equal_share))
 
     def together(self, step: Callable[[], Any]) -> list[Any]:
         """Every rank's result of a step. If it fails on any rank, it fails on all."""

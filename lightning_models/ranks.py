@@ -21,7 +21,7 @@ from engine.core.errors import DivergedError, InputError, RunError
 from engine.core.signals import signal_handlers
 from lightning_models.config import TrainConfig
 from lightning_models.devices import choose_accelerator
-from lightning_models.fit import build_data, fit
+from lightning_models.fit import build_data, fit, threads_per_process
 from lightning_models.runs import RunDirectory
 
 _CONFIG_FILE = "config.pickle"  # In a private temporary folder, and never in the run directory.
@@ -33,6 +33,8 @@ def launch(config: TrainConfig, directory: RunDirectory, steps: range, progress:
     """Run the ranks to their end, and pass signals on to them."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, **os.environ}
+    # The ranks cannot see a limit that the caller has set in this process.
+    config = config.on_device(threads=threads_per_process(config) * config.run.device.count)
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory())
         _hand_over(config, Path(scratch, _CONFIG_FILE))

@@ -11,6 +11,7 @@ import torch
 from engine.core.resources import thread_limit
 from lightning_models.devices import out_of_memory_as_error
 from lightning_models.generators import restored_generators
+from lightning_models.threads import torch_threads
 
 _LIGHTNING = "pytorch_lightning", "lightning_fabric"
 
@@ -20,7 +21,7 @@ def torch_settings(threads: int | str | None) -> Iterator[None]:
     """Run a network with limited threads and true float32, and without Lightning's tips."""
     with (
         thread_limit(threads),
-        _torch_threads(threads),
+        torch_threads(threads),
         restored_generators(),
         _true_float32(),
         _quiet_lightning(),
@@ -30,26 +31,15 @@ def torch_settings(threads: int | str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _torch_threads(threads: int | str | None) -> Iterator[None]:
-    from engine.core.resources import thread_count
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(thread_count(threads))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
 def _true_float32() -> Iterator[None]:
     """Stop cuDNN, cuBLAS and oneDNN from rounding float32 to TF32 or bf16 in their products.
 
     torch has a switch for each operation, and two older ones. Reading an older one raises an
     error if it disagrees with the others, so we set them all.
     """
-    cudnn, onednn = torch.backends.cudnn, torch.backends.mkldnn
-    operations: list[Any] = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+    cudnn: Any = torch.backends.cudnn
+    onednn: Any = torch.backends.mkldnn
+    operations = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn]
     operations += [onednn.matmul, onednn.conv, onednn.rnn]
     before = [each.fp32_precision for each in operations]
     for each in operations:

@@ -59,6 +59,18 @@ def _workers_skip_the_main_script() -> Iterator[None]:
 
 
 @contextmanager
+def _environment_restored() -> Iterator[None]:
+    """Dask sets variables such as OMP_NUM_THREADS=1 in this process, for its workers to inherit."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def connected(workers: int | None, scheduler: Any, threads: int) -> Iterator[Any]:
     """A client of a new local cluster or of an address. A user's own client is left open."""
     from distributed import Client, LocalCluster
@@ -68,6 +80,7 @@ def connected(workers: int | None, scheduler: Any, threads: int) -> Iterator[Any
             client = scheduler
         elif workers:
             stack.enter_context(_workers_skip_the_main_script())
+            stack.enter_context(_environment_restored())
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=max(1, threads // workers),
