@@ -23,10 +23,10 @@ from benchmarks.harness import best_seconds, row, table
 from benchmarks.training import tokens_per_sequence
 from engine.core.io.files import atomic_write
 from iclbayes.training_configs import load_train_config
-from lightning_models.config import TrainConfig
-from lightning_models.metrics import METRICS, read_metrics
-from lightning_models.runs import RunDirectory, build_network
-from lightning_models.timing import time_steps
+from lightning_models.runs.directory import RunDirectory, build_network
+from lightning_models.runs.metrics import METRICS, read_metrics
+from lightning_models.training.config import TrainConfig
+from lightning_models.training.timing import time_steps
 
 FAMILIES = [
     "paper-noise-16",

@@ -7,9 +7,9 @@ import torch
 
 from benchmarks.harness import best_seconds, describe_machine, row, table
 from engine.core.seeds import generator
-from lightning_models.hugging_face import load_model, load_tokenizer
-from lightning_models.language.scoring import Scorer
-from lightning_models.language.tasks import BUILT_IN, Task, labelled_task
+from lightning_models.analysis.language.scoring import Scorer
+from lightning_models.analysis.language.tasks import BUILT_IN, Task, labelled_task
+from lightning_models.networks.hugging_face import load_model, load_tokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COUNTS = [0, 1, 2, 4, 8, 16, 32]

@@ -11,8 +11,8 @@ from benchmarks.harness import describe_machine, row, table
 from iclbayes.cli.shared import keep_freed_memory
 from iclbayes.problems import PROBLEMS
 from iclbayes.training_configs import load_train_config
-from lightning_models.config import TrainConfig
-from lightning_models.timing import time_steps
+from lightning_models.training.config import TrainConfig
+from lightning_models.training.timing import time_steps
 
 CPU_PRESETS = [name for name in PROBLEMS.training_presets if not name.startswith("paper-")]
 SECONDS = 3

@@ -10,7 +10,7 @@ from engine.regression.problem import load_regression
 from engine.regression.prompts.own_prompts import DrawPrompts, OwnPrompts, short_signature
 from hmm_ginc.config import GincLike
 from hmm_ginc.problem import load_ginc_problem
-from lightning_models.data import ProblemData
+from lightning_models.training.data import ProblemData
 
 
 class RegressionData(ProblemData):

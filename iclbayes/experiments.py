@@ -57,8 +57,8 @@ def experiment_grid(run: str, stack: Stack, flags: Mapping[str, Any]) -> Experim
 def _training() -> Experiment:
     require_training("a sweep of train")
     from iclbayes.training_configs import KEYS
-    from lightning_models.settings import SweptComparison
-    from lightning_models.sweeping import given_sweep_settings, resolve_training
+    from lightning_models.training.settings import SweptComparison
+    from lightning_models.training.sweeping import given_sweep_settings, resolve_training
 
     keys = {
         k: f for k, f in KEYS.items() if f.annotation and not k.startswith(("device", "tensor"))

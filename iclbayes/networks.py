@@ -7,10 +7,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from engine.problems.table import ProblemTable
 from iclbayes.problems import PROBLEMS
-from lightning_models.compare import compare as _compare
-from lightning_models.probing.experiment import probe as _probe
-from lightning_models.runs import load_run as _load_run
-from lightning_models.train import train as _train
+from lightning_models.analysis.compare import compare as _compare
+from lightning_models.analysis.probing.experiment import probe as _probe
+from lightning_models.runs.directory import load_run as _load_run
+from lightning_models.training.train import train as _train
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -17,7 +17,7 @@ from engine.regression.config.settings import PromptCount
 from iclbayes.figures import FIGURES, THAT_TRAIN, Options, function_of
 from iclbayes.installation import require_training
 from iclbayes.plot_result import plot
-from lightning_models.settings import Steps
+from lightning_models.training.settings import Steps
 
 _Name = Choice[Literal[*FIGURES, "all"]]  # type: ignore[valid-type]
 

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from engine.core.config.schema import declared_keys
 from iclbayes.problems import PROBLEMS
-from lightning_models import config
-from lightning_models.settings import TrainSettings
+from lightning_models.training import config
+from lightning_models.training.settings import TrainSettings
 
 # Every key of a training config. The problems' own keys lie under their sections.
 KEYS = {

@@ -1,5 +1,5 @@
 """Transformers and LSTMs trained with Lightning, and measured against Bayes."""
 
-from lightning_models.openmp import prepare_openmp
+from lightning_models.devices.openmp import prepare_openmp
 
 prepare_openmp()

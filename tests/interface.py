@@ -17,7 +17,7 @@ from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from iclbayes.cli import app
 from iclbayes.training_configs import load_train_config
-from lightning_models.settings import SweptComparison, TrainSettings
+from lightning_models.training.settings import SweptComparison, TrainSettings
 
 PACKAGES = ("engine", "hmm_ginc", "lightning_models", "iclbayes")
 

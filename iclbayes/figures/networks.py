@@ -77,7 +77,7 @@ def compute_transformer(options: Options) -> xr.Dataset:
 
 
 def _untrained_gap(folder: Path, prompts: int) -> float:
-    from lightning_models.fit import build_module, torch_settings
+    from lightning_models.training.fit import build_module, torch_settings
 
     config = iclbayes.load_run(folder).config
     with torch_settings(thread_count(None)):

@@ -10,9 +10,9 @@ from torch import nn
 
 import iclbayes
 from iclbayes import InputError
-from lightning_models import checkpoints
-from lightning_models.generators import restored_generators, seed_generators
-from lightning_models.torch_settings import torch_settings
+from lightning_models.devices.generators import restored_generators, seed_generators
+from lightning_models.devices.torch_settings import torch_settings
+from lightning_models.runs import checkpoints
 from tests.lightning_models.training import tiny
 
 BACKENDS = torch.backends

@@ -8,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import gpu_check
 from iclbayes.training_configs import load_train_config
-from lightning_models.fit import build_data, build_module
+from lightning_models.training.fit import build_data, build_module
 
 
 def test_the_count_of_operations_is_torchs():

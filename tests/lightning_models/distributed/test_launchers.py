@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from iclbayes import InputError, RunError, load_run, train
-from lightning_models import launchers
+from lightning_models.distributed import launchers
 from tests.lightning_models.training import tiny
 from tests.support import COMMAND, ROOT, started, wait_until
 

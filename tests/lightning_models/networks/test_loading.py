@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import iclbayes
 from iclbayes import InputError, InputWarning
 from iclbayes.cli import app
-from lightning_models import hugging_face
+from lightning_models.networks import hugging_face
 from tests.lightning_models.networks import tiny
 
 NAME = "someone/tiny"

@@ -13,8 +13,8 @@ import iclbayes
 from engine.regression.predictors import bayes
 from iclbayes import InputError, InputWarning, compare, load_run, train
 from iclbayes.training_configs import load_train_config
-from lightning_models.checkpoints import load_tensors
-from lightning_models.devices import choose_accelerator, choose_precision
+from lightning_models.devices.choice import choose_accelerator, choose_precision
+from lightning_models.runs.checkpoints import load_tensors
 from tests.lightning_models.training import tiny
 from tests.support import DATA
 

@@ -7,9 +7,9 @@ import torch
 
 import iclbayes
 from iclbayes import InputError, InputWarning
-from lightning_models import callbacks, fit
-from lightning_models.devices import device_name, device_record
-from lightning_models.runs import RunDirectory
+from lightning_models.devices.choice import device_name, device_record
+from lightning_models.runs.directory import RunDirectory
+from lightning_models.training import callbacks, fit
 from tests.lightning_models.training import tiny
 
 CONFIG = tiny.config(training={"precision": "auto"})

@@ -20,8 +20,8 @@ from iclbayes.cli.shared import changed_config
 from iclbayes.experiments import experiment_grid
 from iclbayes.problems import PROBLEMS
 from iclbayes.training_configs import load_train_config
-from lightning_models.settings import TrainSettings
-from lightning_models.train import with_draws
+from lightning_models.training.settings import TrainSettings
+from lightning_models.training.train import with_draws
 from tests.lightning_models.training import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::iclbayes.InputWarning")

@@ -5,7 +5,7 @@ import xarray as xr
 from scipy.special import expit
 
 from iclbayes import risk, summarize, sweep
-from lightning_models.language.errors import with_errors
+from lightning_models.analysis.language.errors import with_errors
 
 # The prior is certain of a wrong w, so no example changes either risk.
 FLAT = {"prior": {"mu": [[0]], "w": [[1]], "delta": 0}, "task": {"mu": [0], "w": [0]}}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iclbayes import InputError, InputWarning
-from lightning_models.language.labelled_files import read_labelled
+from lightning_models.analysis.language.labelled_files import read_labelled
 
 NAMED = "text", "label"
 NEWS = '"3","Wall St.","Bears; back, again"\n"1","Vote","#1 issue"\n"3","Oil","Up"\n'

@@ -13,11 +13,11 @@ from tokenizers import normalizers
 
 import iclbayes
 from iclbayes import InputError
-from lightning_models.language import tasks
-from lightning_models.language.errors import with_errors
-from lightning_models.language.label_counts import odd_labels
-from lightning_models.language.labelled_files import read_labelled
-from lightning_models.language.scoring import Scorer
+from lightning_models.analysis.language import tasks
+from lightning_models.analysis.language.errors import with_errors
+from lightning_models.analysis.language.label_counts import odd_labels
+from lightning_models.analysis.language.labelled_files import read_labelled
+from lightning_models.analysis.language.scoring import Scorer
 from tests.lightning_models.networks import tiny
 from tests.support import assert_refused, assert_within_errors
 

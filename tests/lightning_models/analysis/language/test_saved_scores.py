@@ -9,8 +9,8 @@ import torch
 
 import iclbayes
 from iclbayes import InputError
-from lightning_models.language.saved_scores import SavedScores
-from lightning_models.language.scoring import Continuation, Scorer
+from lightning_models.analysis.language.saved_scores import SavedScores
+from lightning_models.analysis.language.scoring import Continuation, Scorer
 from tests.lightning_models.networks import tiny
 from tests.support import DATA
 

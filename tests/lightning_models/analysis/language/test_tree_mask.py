@@ -6,9 +6,9 @@ import torch
 import transformers
 
 import iclbayes
-from lightning_models.hugging_face import load_model
-from lightning_models.language.scoring import Continuation, Scorer
-from lightning_models.language.tree_limits import TREE_MODEL_TYPES
+from lightning_models.analysis.language.scoring import Continuation, Scorer
+from lightning_models.analysis.language.tree_limits import TREE_MODEL_TYPES
+from lightning_models.networks.hugging_face import load_model
 from tests.lightning_models.networks import tiny
 
 WINDOW = 12

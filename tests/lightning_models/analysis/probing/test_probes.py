@@ -8,7 +8,7 @@ from torch import nn
 import iclbayes
 from engine.scoring.read_outs import Sums, fit_read_outs, r_squared, resampling_counts
 from iclbayes import InputError, InputWarning, probe
-from lightning_models.probing.layers import Layers
+from lightning_models.analysis.probing.layers import Layers
 from tests.hmm_ginc import naive
 from tests.lightning_models.networks import tiny
 from tests.lightning_models.training import tiny as runs

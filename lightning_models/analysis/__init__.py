@@ -1,0 +1,1 @@
+"""What a trained network does: comparisons with Bayes, probes, and language models."""

@@ -1,0 +1,197 @@
+"""What `compare` and `probe` are given: one of our runs, or any network with its snapshots."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from torch import nn
+
+from engine.core.config.schema import checked
+from engine.core.config.value_types import Integer
+from engine.core.errors import InputError, quoted, warn
+from engine.core.io.paths import PathLike, is_folder, user_path
+from engine.problems.inputs import takes_vectors
+from engine.problems.protocol import Problem
+from engine.problems.table import ProblemTable
+from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
+from lightning_models.networks.adapters import bare_network, check_takes_vectors, in_batches
+from lightning_models.networks.hugging_face import (
+    commit_of,
+    context_of,
+    is_hugging_face,
+    load_model,
+    trainer_checkpoints,
+)
+from lightning_models.networks.token_network import ShiftedTokens, as_logits, token_network
+from lightning_models.runs.directory import Run, RunDirectory, load_run
+from lightning_models.training.config import TrainConfig
+
+_Step = Annotated[Integer, Field(ge=0, le=10**15)]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Every network here takes the problem's own vectors or ids."""
+
+    problem: Problem
+    network: nn.Module
+    step: int
+    earlier_steps: list[int]
+    load: Callable[[int], nn.Module]  # Takes one of the earlier steps.
+    config: TrainConfig | None = None  # Of one of our runs.
+    name: str = ""  # Of any other network.
+
+    def snapshots(self) -> Iterator[tuple[int, nn.Module]]:
+        """One at a time, since together they may not fit in memory."""
+        for step in self.earlier_steps:
+            yield step, self.load(step)
+        yield self.step, self.network
+
+    def settings(self, problems: ProblemTable) -> dict[str, Any]:
+        if self.config:
+            return self.config.settings()
+        network = {
+            "name": self.name,
+            "parameters": sum(w.numel() for w in self.network.parameters()),
+        }
+        if isinstance(self.network, ShiftedTokens):
+            network["offset"] = self.network.offset
+            if self.network.vocabulary:
+                network["vocabulary"] = self.network.vocabulary
+            if is_hugging_face(self.network.model) and (commit := commit_of(self.network.model)):
+                network["revision"] = commit
+        return {**problems.sections_of(self.problem), "network": network}
+
+
+def is_run_directory(given: Any, problem: Any) -> bool:
+    """Without a problem, a path can only be a run's, and `load_run` says what is wrong with it."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    is_model = (user_path(given) / "config.json").exists() or trainer_checkpoints(given)
+    return RunDirectory(given).record.exists() or (problem is None and not is_model)
+
+
+def open_source(
+    problems: ProblemTable,
+    given: Any,
+    problem: Any,
+    ids: Mapping[str, Any],
+    checkpoints: Any,
+    accelerator: str,
+) -> Source:
+    """A run keeps its own problem here. `ids` holds the user's `offset` and `vocabulary`."""
+    ids = {name: value for name, value in ids.items() if value is not None}
+    if checkpoints not in (True, False):
+        raise InputError(
+            "checkpoints: expected True or False. Give your own as the first argument, in the "
+            "form {step: network}"
+        )
+    if is_run_directory(given, problem):
+        for name in ids:
+            raise InputError(f"{name}: does not apply to a run, which has the problem's own ids")
+        source = _of_a_run(problems, given, accelerator)
+    else:
+        source = _of_a_network(problems, given, problem, ids, accelerator)
+    return source if checkpoints else replace(source, earlier_steps=[])
+
+
+def _of_a_run(problems: ProblemTable, folder: PathLike, accelerator: str) -> Source:
+    run = load_run(problems, folder, accelerator=accelerator)
+    return Source(
+        run.config.problem,
+        run.network,
+        run.step,
+        [step for step in RunDirectory(folder).snapshot_steps() if step < run.step],
+        lambda step: load_run(problems, folder, step, accelerator=accelerator).network,
+        run.config,
+    )
+
+
+def _of_a_network(
+    problems: ProblemTable, given: Any, config: Any, ids: Mapping[str, Any], accelerator: str
+) -> Source:
+    by_step = _by_step(given)
+    *earlier, last = sorted(by_step)
+    if config is None:
+        if not isinstance(by_step[last], Run):
+            raise InputError(
+                "problem: a network of your own needs its problem, as a config or a preset's name"
+            )
+        config = by_step[last].config.problem
+    problem = problems.load(config)
+    if ids and takes_vectors(problem):
+        raise InputError(f"{next(iter(ids))}: applies to tokens, and this problem has vectors")
+    size = problem.inputs.get("vocabulary")
+    if checked("vocabulary", Integer | None, ids.get("vocabulary", size)) != size:
+        raise InputError(f"vocabulary: expected the problem's number of tokens, which is {size}")
+
+    def load(step: int) -> nn.Module:
+        network = on_device(by_step[step], accelerator)
+        if not takes_vectors(problem):
+            return token_network(network, **ids)
+        check_takes_vectors(network)
+        return network
+
+    network = load(last)
+    _warn_if_prompts_mix(network, problem)
+    name = type(network.model if isinstance(network, ShiftedTokens) else network).__name__
+    return Source(problem, network, last, earlier, load, name=name)
+
+
+def _warn_if_prompts_mix(network: nn.Module, problem: Problem) -> None:
+    """A layer that takes the first axis for time runs without complaint, across the prompts."""
+    length = min(3, context_of(network) or 3)
+    if takes_vectors(problem):
+        inputs = np.random.default_rng(0).standard_normal((3, length, problem.inputs["dim"]))
+    else:
+        inputs = np.eye(3, length, dtype=np.int64)
+    first, second = (
+        in_batches(network, lambda net, rows: as_logits(net(rows)), inputs[rows])[-1]
+        for rows in ([0, 2], [1, 2])
+    )
+    if np.isfinite(first).all() and np.abs(first - second).max() > 1e-3 * np.abs(first).max():
+        warn(
+            "the network's answer to a prompt changes with the others in its batch, or at random. "
+            "Does a layer need batch_first=True?"
+        )
+
+
+def _by_step(given: Any) -> dict[int, Any]:
+    """A network whose step is not known is at step 0."""
+    if not isinstance(given, Mapping):
+        if not (steps := trainer_checkpoints(given)):
+            return {given.step if isinstance(given, Run) else 0: given}
+        if (user_path(given) / "config.json").exists():
+            warn(
+                f"{given}: uses its checkpoints, up to step {max(steps)}, and not the model saved "
+                "beside them, whose step is unknown. From Python, give {step: folder}"
+            )
+        return steps
+    by_step = {checked("step", _Step, step): each for step, each in given.items()}
+    if not by_step or len(by_step) < len(given):
+        raise InputError(
+            f"expected one or more networks by distinct steps, got {quoted(list(given))}"
+        )
+    in_memory = [id(each) for each in by_step.values() if isinstance(each, nn.Module)]
+    if len(set(in_memory)) < len(in_memory):
+        raise InputError("two steps hold the same network; save a copy.deepcopy of it at each step")
+    for each in by_step.values():  # Find a mistyped folder before any work.
+        if isinstance(each, os.PathLike) and not is_folder(each):
+            raise InputError(f"{each}: no such folder")
+    return by_step
+
+
+def on_device(given: Any, accelerator: str) -> nn.Module:
+    """A network that we load goes to the accelerator. The caller's own stays where it is."""
+    device = choose_accelerator(accelerator)
+    if isinstance(given, str | os.PathLike):
+        with out_of_memory_as_error():
+            return load_model(given).to(device)
+    network = bare_network(given)
+    places = {weight.device.type for weight in network.parameters()}
+    if accelerator != "auto" and places - {device}:
+        raise InputError(f"accelerator: is {device}; move your network there first, with .to()")
+    return network

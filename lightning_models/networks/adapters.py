@@ -1,0 +1,168 @@
+"""Networks as the callables that `evaluate` and `ginc_evaluate` take."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from engine.core.errors import InputError, quoted
+from engine.core.io.arrays import as_floats, by_coordinate_name
+from lightning_models.networks.hugging_face import is_hugging_face
+from lightning_models.networks.token_network import as_logits, token_network
+from lightning_models.networks.transformer import evaluation_mode
+from lightning_models.runs.directory import Run
+from lightning_models.training.modules import (
+    RegressionModule,
+    TokenModule,
+    predict_labels,
+    token_losses,
+)
+
+_TOKENS_AT_ONCE = 2**13
+
+
+def as_tensors(network: nn.Module, *arrays: np.ndarray) -> list[Tensor]:
+    """On the network's device, as its own floats or as ids."""
+    weights = chain(network.parameters(), network.buffers())
+    weight = next((each for each in weights if each.is_floating_point()), torch.empty(0))
+    tensors = (torch.tensor(np.asarray(array)) for array in arrays)
+    return [
+        (t.to(weight.dtype) if t.is_floating_point() else t.long()).to(weight.device)
+        for t in tensors
+    ]
+
+
+def in_batches(
+    network: nn.Module, function: Callable[..., Tensor], *arrays: np.ndarray
+) -> np.ndarray:
+    """Call `function(network, *rows)` in small batches, on its device and in evaluation mode."""
+    size = max(1, _TOKENS_AT_ONCE // np.shape(arrays[0])[1])
+    with torch.inference_mode(), evaluation_mode(network):
+        starts = range(0, max(1, len(arrays[0])), size)
+        batches = ([array[start : start + size] for array in arrays] for start in starts)
+        parts = [function(network, *as_tensors(network, *rows)).cpu() for rows in batches]
+    return torch.cat(parts).double().numpy()
+
+
+def bare_network(network: Any) -> nn.Module:
+    """The network itself, also from a run or from one of our modules."""
+    if isinstance(network, Run | RegressionModule | TokenModule):
+        return network.network
+    if not isinstance(network, nn.Module):
+        raise InputError(f"network: expected a torch module, got {quoted(network)}")
+    return network
+
+
+def check_takes_vectors(network: nn.Module) -> None:
+    if is_hugging_face(network):
+        raise InputError(
+            "network: a Hugging Face model takes tokens, and this problem has vectors. Name a "
+            "problem of tokens, or wrap the model in a module that embeds the vectors"
+        )
+
+
+def regression_predictor(network: nn.Module) -> Callable[[Any, Any], np.ndarray]:
+    """Wrap a regression network as a predictor for `evaluate`.
+
+    Parameters
+    ----------
+    network : torch.nn.Module, Run or RegressionModule
+        A causal network, as described in `RegressionModule`. It is called in evaluation mode, on
+        its own device.
+
+    Returns
+    -------
+    callable
+        Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
+    """
+    network = bare_network(network)
+    check_takes_vectors(network)
+
+    def predictor(x: Any, y: Any) -> np.ndarray:
+        inputs = as_floats("x", by_coordinate_name(x, "x"))
+        labels = as_floats("y", y)
+        if inputs.ndim == 2:  # One prompt.
+            return predictor(inputs[None], labels[None])[0]
+        return in_batches(network, predict_labels, inputs, labels)
+
+    return predictor
+
+
+def ginc_predictor(
+    network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
+) -> Callable[[np.ndarray], np.ndarray]:
+    """An earlier form of `token_predictor`, which gives only the last position.
+
+    Parameters
+    ----------
+    network : torch.nn.Module, Run or TokenModule
+        A causal network, as described in `TokenModule`, or a Hugging Face causal model. It is
+        called in evaluation mode, on its own device.
+    offset, vocabulary : int, optional
+        As in `token_predictor`.
+
+    Returns
+    -------
+    callable
+        Maps token ids (prompts, length) to next-token probabilities (prompts, vocabulary). Its
+        `context` attribute is the network's, or None.
+    """
+    network = token_network(bare_network(network), offset, vocabulary)
+
+    def predictor(tokens: np.ndarray) -> np.ndarray:
+        return in_batches(
+            network, lambda net, rows: as_logits(net(rows))[:, -1].float().softmax(-1), tokens
+        )
+
+    predictor.context = getattr(network, "context", None)  # type: ignore[attr-defined]
+    return predictor
+
+
+def token_predictor(
+    network: nn.Module, offset: int | None = None, *, vocabulary: int | None = None
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Wrap a token network as a predictor for `evaluate` or `ginc_evaluate`.
+
+    Parameters
+    ----------
+    network : torch.nn.Module, Run or TokenModule
+        A causal network that maps token ids to logits, or a Hugging Face causal model. It is called
+        in evaluation mode, on its own device.
+    offset : int, optional
+        The network's id of the problem's token 0. The ids below it are dropped, and the others'
+        probabilities renormalised. The default is 1 for a Hugging Face model, as in a dataset's
+        `tokenizer.json`, and otherwise 0.
+    vocabulary : int, optional
+        The problem's number of tokens, for a network whose vocabulary is padded. The ids past
+        those are dropped too.
+
+    Returns
+    -------
+    callable
+        Maps token ids (prompts, length) to probabilities (prompts, length, vocabulary), where row
+        t has seen tokens 0 to t. Its `context` attribute is the network's, or None.
+    """
+    return TokenPredictor(token_network(bare_network(network), offset, vocabulary))
+
+
+class TokenPredictor:
+    """A token network as a problem's predictor, with two shortcuts that need less memory."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network = network
+        self.context = getattr(network, "context", None)
+        self.last = ginc_predictor(network)  # The last position's probabilities alone.
+
+    def __call__(self, tokens: np.ndarray) -> np.ndarray:
+        # Through logarithms, since a float32 probability of 0 would make a KL infinite.
+        logs = in_batches(
+            self.network, lambda net, rows: as_logits(net(rows)).float().log_softmax(-1), tokens
+        )
+        return np.asarray(np.exp(logs))
+
+    def losses(self, tokens: np.ndarray) -> np.ndarray:
+        """Each sequence's nats per token, after its first."""
+        return in_batches(self.network, token_losses, tokens)

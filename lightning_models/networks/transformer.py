@@ -1,0 +1,243 @@
+"""Causal networks as plain PyTorch modules. They know nothing of Lightning.
+
+Given `dim`, a network maps regression tokens (batch, length, dim) to one number per position.
+Given `vocabulary`, it maps token ids (batch, length) to next-token logits.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from engine.core.config.schema import check_arguments
+from engine.core.config.value_types import Count
+from engine.core.errors import InputError
+from lightning_models.networks.architectures import check_heads
+from lightning_models.training.settings import Positions
+
+
+@contextmanager
+def evaluation_mode(network: nn.Module) -> Iterator[None]:
+    """Use evaluation mode inside the block, and then restore each layer's own mode."""
+    modes = {layer: layer.training for layer in network.modules()}
+    network.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+
+
+def interleave(x: Tensor, y: Tensor) -> Tensor:
+    """The draft's tokens x_1, [y_1, 0, ..., 0], ..., x_K. Predictions are read at the x."""
+    count, length, dim = x.shape
+    tokens = x.new_zeros(count, 2 * length - 1, dim)
+    tokens[:, ::2] = x
+    tokens[:, 1::2, 0] = y[:, : length - 1]
+    return tokens
+
+
+def _input_and_output_layers(
+    dim: int | None, vocabulary: int | None, first: int, last: int
+) -> tuple[nn.Module, nn.Linear]:
+    """The embedding into `first` features, and the read-out from `last`."""
+    if dim is not None and vocabulary is None:
+        return nn.Linear(dim, first), nn.Linear(last, 1)
+    if vocabulary is not None and dim is None:
+        return nn.Embedding(vocabulary, first), nn.Linear(last, vocabulary)
+    raise InputError("give a network either dim, for regression, or vocabulary, for GINC")
+
+
+def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
+    first, second = heads.chunk(2, dim=-1)
+    cos, sin = angles.cos().to(heads.dtype), angles.sin().to(heads.dtype)
+    return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
+
+
+class _Block(nn.Module):
+    """GPT-2's block: attention and a feed-forward layer, each after its own normalisation."""
+
+    def __init__(self, width: int, heads: int, feed_forward: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = nn.Dropout(dropout)
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        self.expand = nn.Linear(width, feed_forward)
+        self.contract = nn.Linear(feed_forward, width)
+
+    def forward(self, hidden: Tensor, angles: Tensor | None) -> Tensor:
+        projected = self.query_key_value(self.attention_norm(hidden))
+        query, key, value = (
+            part.transpose(1, 2) for part in projected.unflatten(-1, (3, self.heads, -1)).unbind(2)
+        )
+        if angles is not None:
+            query, key = _rotated(query, angles), _rotated(key, angles)
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.dropout.p if self.training else 0.0, is_causal=True
+        )
+        hidden = hidden + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        expanded = functional.gelu(self.expand(self.feed_forward_norm(hidden)))
+        return hidden + self.dropout(self.contract(expanded))
+
+
+class Transformer(nn.Module):
+    """A causal Transformer with GPT-2's blocks. Give exactly one of `dim` and `vocabulary`.
+
+    Parameters
+    ----------
+    dim : int, optional
+        For regression: the dimension of the input vectors.
+    vocabulary : int, optional
+        For token sequences: the number of distinct tokens.
+    context : int
+        The most tokens that the network takes. K regression pairs make 2K - 1 tokens.
+    layers : int, default 3
+        The number of blocks.
+    width : int, default 64
+        The size of the hidden state: a multiple of `heads`, or of twice that for rotary positions.
+    heads : int, default 4
+        The number of attention heads.
+    feed_forward : int, optional
+        The inner width of the feed-forward layers. The default is 4 times `width`.
+    dropout : float, default 0
+        The dropout probability.
+    positions : {"learned", "rotary"}, default "learned"
+        The position encoding.
+    """
+
+    @check_arguments
+    def __init__(
+        self,
+        *,
+        dim: Count | None = None,
+        vocabulary: Count | None = None,
+        context: Count,
+        layers: Count = 3,
+        width: Count = 64,
+        heads: Count = 4,
+        feed_forward: Count | None = None,
+        dropout: float = 0.0,
+        positions: Positions = "learned",
+    ) -> None:
+        super().__init__()
+        check_heads({"width": width, "heads": heads, "positions": positions})
+        self.context = context
+        self.head_width = width // heads
+        self.embed, self.read_out = _input_and_output_layers(dim, vocabulary, width, width)
+        self.positions = nn.Embedding(context, width) if positions == "learned" else None
+        sizes = width, heads, feed_forward or 4 * width, dropout
+        self.blocks = nn.ModuleList(_Block(*sizes) for _ in range(layers))
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        # GPT-2's initialisation: 0.02 at its width of 768, and less on the residual path.
+        for name, weight in self.named_parameters():
+            if weight.ndim == 2:
+                depth = 2 * layers if name.endswith(("merge.weight", "contract.weight")) else 1
+                nn.init.normal_(weight, std=0.02 * (768 / width / depth) ** 0.5)
+            elif name.endswith("bias"):
+                nn.init.zeros_(weight)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Compute each position's output from that token and the earlier ones.
+
+        Parameters
+        ----------
+        tokens : Tensor
+            Vectors (batch, length, dim), or token ids (batch, length).
+
+        Returns
+        -------
+        Tensor
+            Predictions (batch, length, 1), or next-token logits (batch, length, vocabulary).
+        """
+        length = tokens.shape[1]
+        hidden = self.embed(tokens)
+        angles = None
+        if length > self.context:
+            raise InputError(f"{length} tokens exceed this network's context of {self.context}")
+        if self.positions is None:
+            steps = torch.arange(0, self.head_width, 2, device=tokens.device) / self.head_width
+            angles = torch.arange(length, device=tokens.device)[:, None] * 10_000**-steps
+        else:
+            hidden = hidden + self.positions.weight[:length]
+        hidden = self.dropout(hidden)
+        for block in self.blocks:
+            hidden = block(hidden, angles)
+        return self.read_out(self.norm(hidden))
+
+
+class LSTM(nn.Module):
+    """Stacked LSTM layers for sequences of any length. Give exactly one of `dim` and `vocabulary`.
+
+    Parameters
+    ----------
+    dim : int, optional
+        For regression: the dimension of the input vectors.
+    vocabulary : int, optional
+        For token sequences: the number of distinct tokens.
+    layers : int, default 1
+        The number of LSTM layers.
+    width : int, default 128
+        The size of the hidden state.
+    embedding : int, optional
+        The size of the embedded input. The default is `width`.
+    feed_forward : int, optional
+        The width of an extra GELU layer before the read-out. By default there is none.
+    dropout : float, default 0
+        The dropout probability.
+    """
+
+    context = None
+
+    @check_arguments
+    def __init__(
+        self,
+        *,
+        dim: Count | None = None,
+        vocabulary: Count | None = None,
+        layers: Count = 1,
+        width: Count = 128,
+        embedding: Count | None = None,
+        feed_forward: Count | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.embed, self.read_out = _input_and_output_layers(
+            dim, vocabulary, embedding or width, feed_forward or width
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.lstm = nn.LSTM(
+            embedding or width,
+            width,
+            layers,
+            batch_first=True,
+            dropout=dropout if layers > 1 else 0.0,
+        )
+        self.hidden: nn.Module = nn.Identity()
+        if feed_forward:
+            self.hidden = nn.Sequential(nn.Linear(width, feed_forward), nn.GELU())
+        # Forget gates that start open let gradients reach early examples from the first step.
+        for name, bias in self.lstm.named_parameters():
+            if name.startswith("bias_hh"):
+                nn.init.ones_(bias[width : 2 * width])
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Compute each position's output from that token and the earlier ones.
+
+        Parameters
+        ----------
+        tokens : Tensor
+            Vectors (batch, length, dim), or token ids (batch, length).
+
+        Returns
+        -------
+        Tensor
+            Predictions (batch, length, 1), or next-token logits (batch, length, vocabulary).
+        """
+        hidden, _ = self.lstm(self.dropout(self.embed(tokens)))
+        return self.read_out(self.hidden(self.dropout(hidden)))

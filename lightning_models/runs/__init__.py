@@ -1,0 +1,1 @@
+"""Run directories: their record, their checkpoints and their metrics."""

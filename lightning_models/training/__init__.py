@@ -1,0 +1,1 @@
+"""A training config, and the modules, data and callbacks that carry it out."""

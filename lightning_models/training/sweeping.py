@@ -1,0 +1,133 @@
+"""Training and comparing, as the experiment at one point of a sweep."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import xarray as xr
+
+from engine.core.config.documents import to_json
+from engine.core.config.layers import ConfigLayer, merge, read_layer
+from engine.core.config.stack import Stack
+from engine.core.errors import BusyError, InputError
+from engine.core.progress import LOG
+from engine.problems.protocol import applicable_options
+from engine.problems.table import ProblemTable
+from lightning_models.analysis.compare import compare, comparison_of
+from lightning_models.devices.choice import choose_accelerator, claim_gpus
+from lightning_models.runs.checkpoints import load_tensors
+from lightning_models.runs.directory import RunDirectory, build_network
+from lightning_models.runs.warm_start import with_start_pinned
+from lightning_models.training.config import TrainConfig, given_train_settings, load_train_config
+from lightning_models.training.fit import build_data, total_steps
+from lightning_models.training.settings import SweptComparison
+from lightning_models.training.timing import time_steps
+from lightning_models.training.train import check_can_run, train_resolved, with_draws
+
+_SECONDS_TIMED = 0.5
+_SECONDS_BETWEEN_TRIES = 2
+_seconds_per_step: dict[str, float] = {}  # By the sizes that it depends on.
+
+
+@dataclass(frozen=True)
+class Training:
+    config: TrainConfig
+    options: Mapping[str, Any]  # Of `compare`.
+    steps: int
+    documents: Mapping[str, Any]  # The checksum of any fixed documents.
+
+    @property
+    def run_identity(self) -> Mapping[str, Any]:
+        return self.config.fingerprint()
+
+    @property
+    def identity(self) -> Mapping[str, Any]:
+        options = {"checkpoints": True, **self.options}
+        return {"run": self.run_identity, "documents": self.documents, "compare": options}
+
+    def is_trained(self, folder: Path) -> bool:
+        try:
+            return bool(load_tensors(RunDirectory(folder).last)["global_step"] >= self.steps)
+        except InputError:
+            return False
+
+    def run(self, folder: Path, threads: int, progress: bool) -> xr.Dataset:
+        claim_gpus(self.config.run.device.count)
+        config = self._on(threads)
+        device = config.run.device
+        LOG.info("training %s", folder)
+        while True:
+            try:
+                train_resolved(config, RunDirectory(folder), None, progress)
+                break
+            except BusyError:  # By a point that shares it, or by a worker of a killed sweep.
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        places: dict[str, Any] = {"accelerator": device.accelerator, "threads": device.threads}
+        return compare(config.problems, folder, **self.options, **places, progress=progress)
+
+    def cost(self, folder: Path, threads: int) -> tuple[float, float]:
+        config, last = self._on(threads), RunDirectory(folder).last
+        run = config.run
+        sizes = to_json(
+            [
+                *(dict(each) for each in (run.network, run.data, run.device)),
+                run.training.optimizer,
+                dict(config.problem.inputs),
+            ]
+        )
+        if sizes not in _seconds_per_step:
+            _seconds_per_step[sizes] = _time_a_step(config)
+        done = load_tensors(last)["global_step"] if last.exists() else 0
+        with torch.device("meta"):
+            weights = sum(each.numel() for each in build_network(config).parameters())
+        seconds = (self.steps - done) * _seconds_per_step[sizes]
+        return seconds, 4 * weights * (3 + run.training.snapshots)
+
+    def _on(self, threads: int) -> TrainConfig:
+        given = self.config.run.device.threads
+        return self.config.on_device(threads=given or threads, ignore_launcher=True)
+
+
+def _time_a_step(config: TrainConfig) -> float:
+    """A step's seconds, or NaN if this machine lacks the device, as a login node does."""
+    run = config.run
+    try:
+        choose_accelerator(run.device.accelerator)
+    except InputError:
+        return math.nan
+    whole = replace(config, run=run.model_copy(update={"curriculum": None}))
+    return run.device.accumulate / run.device.count * time_steps(whole, _SECONDS_TIMED).per_batch
+
+
+def _comparison_layer(stack: Stack) -> ConfigLayer:
+    return merge(read_layer(SweptComparison, each) for each in stack.only(["compare"]))
+
+
+def given_sweep_settings(problems: ProblemTable, stack: Stack) -> dict[str, Any]:
+    return (
+        given_train_settings(problems, stack.without(["compare"]))
+        | _comparison_layer(stack).as_config()
+    )
+
+
+def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
+    """Check a point's config, its data and its comparison's options, before anything trains."""
+    config = load_train_config(problems, stack.without(["compare"]))
+    config = with_start_pinned(with_draws(config, None), None)
+    comparison = _comparison_layer(stack)
+    options = comparison.section("compare.")
+    applicable_options(comparison_of(config.problem), **{**options, "checkpoints": None})
+    length = config.run.data.length
+    for key, last in (("k", max(options.get("k", [0]))), ("length", options.get("length", 0))):
+        if config.context and last >= length:
+            raise comparison.error(
+                f"compare.{key}", f"expected at most {length - 1}, for this network"
+            )
+    # The workers may have GPUs that this machine lacks.
+    check_can_run(config.on_device(accelerator="cpu"), config.run.device.count)
+    data = build_data(config)
+    return Training(config, options, total_steps(config, data), data.state_dict())
