@@ -18,6 +18,8 @@ autodoc_typehints = "none"  # The docstrings give the types in words.
 napoleon_use_ivar = True
 default_role = "code"
 
+_EARLIER_NAMES = ("GincData", "GincModule", "RegressionData", "ginc_predictor")  # Listed last.
+
 
 def _complete(app: Any, page: str, source: list[str]) -> None:
     """Add what is generated: the tutorial from its script, and the API from its docstrings."""
@@ -33,7 +35,7 @@ def _complete(app: Any, page: str, source: list[str]) -> None:
             f".. autoclass:: iclbayes.{name}\n   :members:"
             if isinstance(getattr(iclbayes, name), type)
             else f".. autofunction:: iclbayes.{name}"
-            for name in sorted(names, key=str.lower)
+            for name in sorted(names, key=lambda name: (name in _EARLIER_NAMES, name.lower()))
         )
         source[0] += "\n## Reference\n\n```{eval-rst}\n" + "\n\n".join(directives) + "\n```\n"
 

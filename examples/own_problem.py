@@ -46,5 +46,5 @@ config = {
 folder = f"coin-flips-{steps}"
 iclbayes.train(config, folder, problem=CoinFlips())
 result = iclbayes.compare(folder, problem=CoinFlips())
-print(result.bayes_gap.mean("position").to_series())
+print(result.mean_gap.to_series())
 iclbayes.plot(result, "own_problem.png")

@@ -63,7 +63,7 @@ from lightning_models.analysis.language.experiment import lm as lm
 from lightning_models.networks.adapters import ginc_predictor as ginc_predictor
 from lightning_models.networks.adapters import regression_predictor as regression_predictor
 from lightning_models.networks.adapters import token_predictor as token_predictor
-from lightning_models.networks.transformer import LSTM as LSTM
+from lightning_models.networks.lstm import LSTM as LSTM
 from lightning_models.networks.transformer import Transformer as Transformer
 from lightning_models.runs.directory import Run as Run
 from lightning_models.training.data import ProblemData as ProblemData

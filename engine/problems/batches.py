@@ -8,7 +8,6 @@ import numpy as np
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.arrays import to_numpy
 from engine.problems.inputs import SUM_TOLERANCE, Inputs, Tokens, Vectors, inputs_of
-from engine.problems.inputs import takes_vectors as takes_vectors
 from engine.problems.predictors import named_predictors
 from engine.problems.protocol import Arrays, Problem
 

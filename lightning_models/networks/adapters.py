@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import as_floats, by_coordinate_name
 from lightning_models.networks.hugging_face import is_hugging_face
+from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import as_logits, token_network
-from lightning_models.networks.transformer import evaluation_mode
 from lightning_models.runs.directory import Run
 from lightning_models.training.modules import (
     RegressionModule,

@@ -49,7 +49,7 @@ ARCHITECTURES = {
         check=check_heads,
     ),
     "lstm": Architecture(
-        "lightning_models.networks.transformer:LSTM",
+        "lightning_models.networks.lstm:LSTM",
         ("layers", "width", "embedding", "feed_forward", "dropout"),
         sized_like="lstm",
         has_context=False,

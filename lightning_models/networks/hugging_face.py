@@ -16,7 +16,7 @@ from torch import nn
 
 from engine.core.errors import InputError, MissingExtraError, warn
 from engine.core.io.paths import PathLike, is_folder, user_path
-from lightning_models.networks.transformer import evaluation_mode
+from lightning_models.networks.parts import evaluation_mode
 
 PLAIN_PASS: dict[str, Any] = {"use_cache": False, "return_dict": True}
 _CONTEXT_KEYS = "max_position_embeddings", "max_seq_len", "seq_length"

@@ -1,11 +1,4 @@
-"""Causal networks as plain PyTorch modules. They know nothing of Lightning.
-
-Given `dim`, a network maps regression tokens (batch, length, dim) to one number per position.
-Given `vocabulary`, it maps token ids (batch, length) to next-token logits.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""A causal Transformer."""
 
 import torch
 from torch import Tensor, nn
@@ -15,39 +8,8 @@ from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError
 from lightning_models.networks.architectures import check_heads
+from lightning_models.networks.parts import input_and_output_layers
 from lightning_models.training.settings import Positions
-
-
-@contextmanager
-def evaluation_mode(network: nn.Module) -> Iterator[None]:
-    """Use evaluation mode inside the block, and then restore each layer's own mode."""
-    modes = {layer: layer.training for layer in network.modules()}
-    network.eval()
-    try:
-        yield
-    finally:
-        for layer, mode in modes.items():
-            layer.training = mode
-
-
-def interleave(x: Tensor, y: Tensor) -> Tensor:
-    """The draft's tokens x_1, [y_1, 0, ..., 0], ..., x_K. Predictions are read at the x."""
-    count, length, dim = x.shape
-    tokens = x.new_zeros(count, 2 * length - 1, dim)
-    tokens[:, ::2] = x
-    tokens[:, 1::2, 0] = y[:, : length - 1]
-    return tokens
-
-
-def _input_and_output_layers(
-    dim: int | None, vocabulary: int | None, first: int, last: int
-) -> tuple[nn.Module, nn.Linear]:
-    """The embedding into `first` features, and the read-out from `last`."""
-    if dim is not None and vocabulary is None:
-        return nn.Linear(dim, first), nn.Linear(last, 1)
-    if vocabulary is not None and dim is None:
-        return nn.Embedding(vocabulary, first), nn.Linear(last, vocabulary)
-    raise InputError("give a network either dim, for regression, or vocabulary, for GINC")
 
 
 def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
@@ -128,7 +90,7 @@ class Transformer(nn.Module):
         check_heads({"width": width, "heads": heads, "positions": positions})
         self.context = context
         self.head_width = width // heads
-        self.embed, self.read_out = _input_and_output_layers(dim, vocabulary, width, width)
+        self.embed, self.read_out = input_and_output_layers(dim, vocabulary, width, width)
         self.positions = nn.Embedding(context, width) if positions == "learned" else None
         sizes = width, heads, feed_forward or 4 * width, dropout
         self.blocks = nn.ModuleList(_Block(*sizes) for _ in range(layers))
@@ -169,75 +131,3 @@ class Transformer(nn.Module):
         for block in self.blocks:
             hidden = block(hidden, angles)
         return self.read_out(self.norm(hidden))
-
-
-class LSTM(nn.Module):
-    """Stacked LSTM layers for sequences of any length. Give exactly one of `dim` and `vocabulary`.
-
-    Parameters
-    ----------
-    dim : int, optional
-        For regression: the dimension of the input vectors.
-    vocabulary : int, optional
-        For token sequences: the number of distinct tokens.
-    layers : int, default 1
-        The number of LSTM layers.
-    width : int, default 128
-        The size of the hidden state.
-    embedding : int, optional
-        The size of the embedded input. The default is `width`.
-    feed_forward : int, optional
-        The width of an extra GELU layer before the read-out. By default there is none.
-    dropout : float, default 0
-        The dropout probability.
-    """
-
-    context = None
-
-    @check_arguments
-    def __init__(
-        self,
-        *,
-        dim: Count | None = None,
-        vocabulary: Count | None = None,
-        layers: Count = 1,
-        width: Count = 128,
-        embedding: Count | None = None,
-        feed_forward: Count | None = None,
-        dropout: float = 0.0,
-    ) -> None:
-        super().__init__()
-        self.embed, self.read_out = _input_and_output_layers(
-            dim, vocabulary, embedding or width, feed_forward or width
-        )
-        self.dropout = nn.Dropout(dropout)
-        self.lstm = nn.LSTM(
-            embedding or width,
-            width,
-            layers,
-            batch_first=True,
-            dropout=dropout if layers > 1 else 0.0,
-        )
-        self.hidden: nn.Module = nn.Identity()
-        if feed_forward:
-            self.hidden = nn.Sequential(nn.Linear(width, feed_forward), nn.GELU())
-        # Forget gates that start open let gradients reach early examples from the first step.
-        for name, bias in self.lstm.named_parameters():
-            if name.startswith("bias_hh"):
-                nn.init.ones_(bias[width : 2 * width])
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        """Compute each position's output from that token and the earlier ones.
-
-        Parameters
-        ----------
-        tokens : Tensor
-            Vectors (batch, length, dim), or token ids (batch, length).
-
-        Returns
-        -------
-        Tensor
-            Predictions (batch, length, 1), or next-token logits (batch, length, vocabulary).
-        """
-        hidden, _ = self.lstm(self.dropout(self.embed(tokens)))
-        return self.read_out(self.hidden(self.dropout(hidden)))

@@ -12,7 +12,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from engine.core.progress import progress_bar
 from engine.core.resources import threads_in_environment, usable_cores
 from engine.core.signals import signal_handlers
-from engine.problems.batches import takes_vectors
+from engine.problems.inputs import takes_vectors
 from lightning_models.devices.choice import (
     as_current,
     choose_accelerator,
@@ -29,7 +29,7 @@ from lightning_models.runs.warm_start import starting_run
 from lightning_models.training.callbacks import ExactResume, RunRecorder, StoppedError
 from lightning_models.training.config import TrainConfig
 from lightning_models.training.data import ProblemData
-from lightning_models.training.modules import GincModule, RegressionModule
+from lightning_models.training.modules import RegressionModule, TokenModule
 
 
 def build_data(config: TrainConfig) -> ProblemData:
@@ -46,12 +46,12 @@ def total_steps(config: TrainConfig, data: ProblemData) -> int:
     return training.epochs * data.steps_in_an_epoch if training.epochs else training.steps or 0
 
 
-def build_module(config: TrainConfig, steps: int) -> RegressionModule | GincModule:
+def build_module(config: TrainConfig, steps: int) -> RegressionModule | TokenModule:
     training = config.run.training
     network = initial_network(config)
-    if config.run.device.compile and config.run.network.architecture == "transformer":
-        network.compile()  # In place, so the weights keep their names. LSTMs cannot be traced.
-    kind = RegressionModule if takes_vectors(config.problem) else GincModule
+    if config.run.device.compile and not config.architecture.is_recurrent:
+        network.compile()  # In place, so that the weights keep their names.
+    kind = RegressionModule if takes_vectors(config.problem) else TokenModule
     keys = "optimizer", "learning_rate", "weight_decay", "warmup_steps", "schedule"
     return kind(network, steps=steps, **{key: getattr(training, key) for key in keys})
 

@@ -16,8 +16,11 @@ from engine.core.io.arrays import to_numpy
 from engine.problems.inputs import Tokens, Vectors
 from lightning_models.devices.choice import BF16_RNN
 from lightning_models.devices.generators import restored_generators
+from lightning_models.networks.layouts import interleave
+from lightning_models.networks.lstm import LSTM
+from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import as_logits, token_network
-from lightning_models.networks.transformer import LSTM, Transformer, evaluation_mode, interleave
+from lightning_models.networks.transformer import Transformer
 from lightning_models.training.muon import Muon
 from lightning_models.training.schedules import planned_steps, rate_factor
 from lightning_models.training.settings import (

@@ -148,7 +148,7 @@ def train_resolved(
         if launcher:
             return _train_as_a_rank(wanted, directory, max_steps, progress, launcher)
     batches, total = _prepare(wanted, device.count, 1)
-    with _claimed(wanted, directory, batches, total, max_steps) as steps:
+    with _locked_steps(wanted, directory, batches, total, max_steps) as steps:
         with without_launcher_variables():
             if steps and device.count > 1:
                 launch(wanted, directory, steps, progress)
@@ -172,7 +172,7 @@ def _train_as_a_rank(
         warn(f"the launcher's {launcher.ranks_per_node} ranks per node replace device.count")
     with ExitStack() as stack:
         batches, total = _prepare(wanted, launcher.ranks_per_node, launcher.nodes)
-        claim = _claimed(wanted, directory, batches, total, max_steps)
+        claim = _locked_steps(wanted, directory, batches, total, max_steps)
         steps = launcher.together(lambda: launcher.is_first and stack.enter_context(claim))[0]
         if steps and steps.start:
             launcher.together(lambda: _check_sees(directory, steps.start))
@@ -200,7 +200,7 @@ def _prepare(wanted: TrainConfig, ranks_per_node: int, nodes: int) -> tuple[Prob
 
 
 @contextmanager
-def _claimed(
+def _locked_steps(
     wanted: TrainConfig,
     directory: RunDirectory,
     batches: ProblemData,

@@ -73,6 +73,23 @@ def test_every_part_of_the_engine_has_a_layer():
     assert {path.stem for path in (ROOT / "engine").glob("*.py")} == {"__init__", "version"}
 
 
+@pytest.mark.parametrize("package", ["engine/core", "engine/regression", "lightning_models"])
+def test_a_package_has_at_most_a_dozen_loose_modules(package):
+    assert len([p for p in (ROOT / package).glob("*.py") if p.stem != "__init__"]) <= 12
+
+
+def test_the_tests_mirror_the_source():
+    folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/**/test_*.py")}
+    assert [folder for folder in folders if not (ROOT / folder).is_dir()] == []
+
+
+def test_the_table_of_problems_knows_the_keys_of_training():
+    from engine.problems.training_presets import TRAINING_KEYS
+    from lightning_models.training.settings import TrainSettings
+
+    assert set(TrainSettings.model_fields) - set(TRAINING_KEYS) == {"seed"}
+
+
 def python(code, **options):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, **options)
 

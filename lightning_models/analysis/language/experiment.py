@@ -38,7 +38,7 @@ from lightning_models.networks.hugging_face import (
     soft_cap_applied,
     tokenizer_commit,
 )
-from lightning_models.networks.transformer import evaluation_mode
+from lightning_models.networks.parts import evaluation_mode
 
 _Counts = Annotated[np.ndarray, IntegerSet(0, 10_000)]
 _Labels = Choice[Literal["true", "random", "flipped"]]

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from engine.core.errors import InputError, unknown, warn
 from engine.problems.protocol import Arrays
 from lightning_models.networks.adapters import as_tensors
+from lightning_models.networks.layouts import interleave
+from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import ShiftedTokens
-from lightning_models.networks.transformer import evaluation_mode, interleave
 
 _Hook = Callable[[Tensor], Tensor | None]  # Takes a layer's output, and may return another.
 _LISTS = nn.ModuleList, nn.ModuleDict

@@ -9,7 +9,7 @@ from torch import nn
 import iclbayes
 from iclbayes import LSTM, GincData, InputError, RegressionData, Transformer
 from iclbayes.training_configs import load_train_config
-from lightning_models.networks.transformer import interleave
+from lightning_models.networks.layouts import interleave
 from lightning_models.runs.directory import build_network
 from lightning_models.training.muon import Muon, orthogonalised
 from tests.lightning_models.training import tiny
