@@ -19,5 +19,5 @@ def gradient_descent(x: np.ndarray, y: np.ndarray, rate: float) -> np.ndarray:
 predictors = {f"rate {rate}": partial(gradient_descent, rate=rate) for rate in (0.02, 0.05, 0.1)}
 pretraining = {"task": {"prior": "own"}}
 result = iclbayes.evaluate({**predictors, "ridge": iclbayes.ridge()}, pretraining, k="0..63")
-print(result.bayes_gap.sel(k=[1, 8, 63]).to_pandas().round(3))
+print(result.gap.sel(k=[1, 8, 63]).to_pandas().round(3))
 iclbayes.plot(result, "own_predictor.png")

@@ -92,13 +92,13 @@ print(iclbayes.train(config, run).to_dataframe())
 #
 # ## 4. Its gap from Bayes
 #
-# `compare` gives the network, Bayes and some classical baselines the same test prompts. `bayes_gap`
+# `compare` gives the network, Bayes and some classical baselines the same test prompts. `gap`
 # is the mean squared difference between the network's predictions and Bayes's. The result also fits
 # the network as a mixture of the others, which says what algorithm it runs.
 
 # %%
 compared = iclbayes.compare(run, prompts=10_000)
-print(f"The gap from Bayes, as a mean over k, is {compared.bayes_gap.mean().item():.4f}")
+print(f"The gap from Bayes, as a mean over k, is {compared.mean_gap.sel(predictor='model'):.4f}")
 print(compared.mixture_weight.isel(step=-1).to_series().round(2))
 print(f"That mixture leaves {compared.mixture_unexplained[-1].item():.1%} unexplained")
 
