@@ -99,7 +99,7 @@ def _with_arrays(family: Family, document: Document) -> Document:
 
 def _from_table(table: pd.DataFrame, key: str) -> np.ndarray:
     """A table of transitions holds the chains' matrices one below another."""
-    values, doubt = table.to_numpy(), table.attrs["doubt"]
+    values, doubt = table.to_numpy(), next(iter(table.attrs["doubts"].values()), "")
     if key.endswith(("weights", "start")) and 1 in values.shape:
         return values.ravel()  # Any other reading has another length, which the pool refuses.
     is_square = key.endswith("transitions") and values.size and len(values) % values.shape[1] == 0

@@ -3,171 +3,181 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, islice, product
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
+
+import pandas as pd
 
 from engine.core.config.numbers import parse_number
 from engine.core.errors import InputError, quoted
-from engine.core.io.frames import is_counting
+from engine.core.io.frames import MISSING, ROW_NAMES, is_counting
 from engine.core.io.paths import PathLike
 
-_DELIMITERS = "\t;|, "  # In order of preference, since a cell often holds a comma or a space.
-_TOP_LINES = 200  # The header and the delimiter are sought among these.
-# A spreadsheet's #N/A, #DIV/0! or #### is not a comment, and must be reported.
-_COMMENT = re.compile(r"(?<!\S)#(?!N/A|[A-Z/0]+[!?]|##+\s*(?:[,;\t|]|$))")
+DELIMITERS = "\t;|,"  # The first wins a tie, since a cell often holds a comma.
+TOP_LINES = 200  # These decide the delimiter and the header.
 _MARKUP = re.compile(r"sep=.?|```\w*|[-:]{3,}|[,;\s]*")  # Excel's, Markdown's, and empty cells.
+# A hash at the start or after a number, but not the heading `#` or a spreadsheet's `#DIV/0!`.
+_COMMENT = re.compile(r'(^ *|(?<=\d)[,;]? +(?!.*"))#(?!#*[,;\t|]|N/A|[A-Z/0]+[!?]).*')
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_QUOTES = (
-    ". Close each quoted text, and double any quotes inside it. If the quotes are part of the "
-    "texts, pass --no-quoting (quoting=False)"
-)
+_TITLE = "start a title with '# '"
+_Count = Callable[[list[str]], int]
 
 
 class Row(NamedTuple):
     line: int  # Counted from 1, as a spreadsheet counts its rows.
     cells: list[str]
-    comment: str = ""  # The whole line, if it starts with a hash.
 
 
-def split_table(
-    path: PathLike,
-    lines: Iterator[str],
-    count_names: Callable[[list[str]], int],
-    has_texts: bool = False,
-    quoting: bool = True,
-) -> tuple[str, Row | None, Iterator[Row]]:
-    """The delimiter, the header, and all the rows, including titles, comments and the header.
-
-    The header is the line with the highest `count_names`, if that is not 0. In a table that
-    `has_texts`, a hash starts no comment and spaces separate no columns.
-    """
-    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
-    reader = partial(csv.reader, skipinitialspace=True, quoting=style)
-    tidy = list[str] if has_texts else _up_to_comment
-
-    def split(line: str, delimiter: str) -> list[str]:
-        text = line if has_texts else line.lstrip("# ").partition(" # ")[0]
-        return [cell.strip() for cell in next(reader([text[:100_000]], delimiter=delimiter), [])]
-
-    def comment(line: str) -> str:
-        return line.strip() if not has_texts and _COMMENT.match(line.lstrip()) else ""
-
-    top = list(islice(lines, _TOP_LINES))
-    headers: list[tuple[Any, str, Row | None]] = []
-    delimiters = _DELIMITERS.rstrip(" ") if has_texts else _DELIMITERS
-    for (at, line), each in product(enumerate(top, 1), delimiters):
-        if count := count_names(cells := split(line, each)):
-            # A comment or a sentence may mention the columns too, so those rank lower.
-            rank = -count, bool(comment(line)), len(cells) * (each == " "), len(headers)
-            headers.append((rank, each, Row(at, cells, comment(line))))
-    _, delimiter, header = min(headers, default=(0, ",", None))
-    start = header.line if header else 0
-    if not header or header.comment:
-        sample = [each.strip() for each in top[start:] if not _MARKUP.fullmatch(each.strip())]
-        sample = [each for each in sample if not comment(each)] or sample
-        sample = sample[(len(sample) - 1) // 2 :]  # Titles are in the upper half.
-        splits = {each: sum(len(split(line, each)) > 1 for line in sample) for each in delimiters}
-        common = [each for each in delimiters if 2 * splits[each] >= max(len(sample), 1)]
-        delimiter = max(common, key=lambda each: (each != " ", splits[each]), default=delimiter)
-    taken: list[str] = []  # The lines of one row, which are several if a quoted cell spans them.
-
-    def body() -> Iterator[str]:
-        for line in chain(top[start:], lines):
-            taken.append(line)
-            # A comment's odd quote must not open a cell that runs on into the next lines.
-            yield line.replace('"', "") if comment(line) and line.count('"') % 2 else line
-
-    def rows() -> Iterator[Row]:
-        for at, line in enumerate(top[:start], 1):
-            yield Row(at, tidy(split(line, delimiter)), comment(line))
-        at = start + 1
-        try:
-            for cells in reader(body(), delimiter=delimiter, strict=has_texts):
-                tabs = {each.count("\t") for each in taken}
-                if len(taken) > 1 and delimiter == "\t" and tabs == {len(cells) - 1}:
-                    raise csv.Error("a quoted text spans lines that could each be a row")
-                yield Row(at, tidy([cell.strip() for cell in cells]), comment(taken[0]))
-                at += len(taken)
-                taken.clear()
-        except csv.Error as error:
-            cause = re.sub(r"(?s)'.' expected after .*", "text follows a closing quote", str(error))
-            raise InputError(f"{path}, line {at}: {cause}{_QUOTES * has_texts}") from None
-
-    return delimiter, header, (row for row in rows() if not all(map(_MARKUP.fullmatch, row.cells)))
+def find_delimiter(lines: list[str], marks: str, names: _Count, values: _Count) -> str:
+    """The mark that shows the most `names` in a line, and then the most `values` below titles."""
+    top = [line[:100_000] for line in lines[:TOP_LINES] if not _MARKUP.fullmatch(line.strip())]
+    scores = {}
+    for mark in marks:
+        rows = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in top]
+        rows = [[cell.strip() for cell in row] for row in rows]
+        scores[mark] = max(map(names, rows), default=0), sum(map(values, rows[len(rows) // 2 :]))
+    return max(marks, key=scores.__getitem__)
 
 
-def _up_to_comment(cells: list[str]) -> list[str]:
-    """Drop a comment and empty cells from the end. A hash in a name before numbers is text."""
-    for at, cell in enumerate(cells):
-        if "#" in cell and (found := _COMMENT.search(cell)):
-            before = cell[: found.start()].strip()
-            may_end = cell.startswith("# ") or not any(map(is_number, cells[at + 1 :]))
-            if (
-                is_number(before)
-                or (at and cell == "#")
-                or (may_end and any(map(is_number, cells[:at])))
-            ):
-                cells = [*cells[:at], before]
-                break
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def split_rows(
+    path: PathLike, lines: Iterable[str], mark: str, quote: str | None = '"', hint: str = ""
+) -> Iterator[Row]:
+    """The rows that hold more than markup."""
+    reader = csv.reader(lines, delimiter=mark, quotechar=quote, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for fields in reader:
+            is_markdown = mark == "|" and fields[:1] == fields[-1:] == [""]
+            cells = [field.strip() for field in (fields[1:] if is_markdown else fields)]
+            if not all(map(_MARKUP.fullmatch, cells)):
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        cause = "text follows a closing quote" if "expected after" in str(error) else error
+        remedy = f"Close each quoted text, and double any quotes inside it{hint}"
+        raise InputError(f"{path}, line {line}: {cause}. {remedy}") from None
 
 
-def without_comments(path: PathLike, rows: list[Row], has_row_names: bool) -> list[Row]:
-    """A line such as `#1,0.5,2` is data, and not a comment, if no other line holds numbers."""
-    plain = [row for row in rows if not row.comment]
-    hashed = [r for r in rows if re.match(r"#\w", r.comment) and any(map(is_number, r.cells[1:]))]
-    if hashed and not any(is_number(cell) for row in plain for cell in row.cells):
-        return sorted(plain + hashed)
-    if hashed and has_row_names:
-        raise InputError(
-            f"{path}, row {hashed[0].line}: may be a comment, or a row whose name starts with '#'. "
-            "Put a space after a comment's '#', or put the name in quotes"
-        )
-    return plain
+def read_cells(path: PathLike, text: str, wanted: re.Pattern[str]) -> tuple[pd.DataFrame, str]:
+    """A table of numbers as text, indexed by line, and its delimiter. `wanted` matches headings."""
+    typed = text.split("\n")
+    lines = [_COMMENT.sub("", line).rstrip(" ") + "\n" for line in typed]
+    count_names = partial(_count_names, wanted)
+    # Under a lone name there is one column, so a comma is a decimal mark.
+    is_one_column = any(wanted.fullmatch(line.strip()) for line in lines[:TOP_LINES])
+    delimiters = "\t; " if is_one_column else DELIMITERS + " "
+    delimiter = find_delimiter(lines, delimiters, count_names, _count_numbers)
+    rows = list(split_rows(path, lines, delimiter))
+    for row in rows:
+        while not row.cells[-1]:  # A spreadsheet's empty columns.
+            row.cells.pop()
+    _refuse_hashed_names(path, typed, rows)
+    names, rows = _names_and_rows(path, rows, count_names)
+    names = names or _commented_header(path, typed, rows[0], count_names)
+    if names and _has_unheaded_row_names(names, rows, lines):
+        names = ["", *names]
+    width = len(names or rows[0].cells)
+    for line, cells in rows:
+        if len(cells) > width or (len(cells) < width and not names):
+            problem = f"has {'more' if len(cells) > width else len(cells)} cells; "
+            problem += f"the header has {width}" if names else f"with no header, expected {width}"
+            raise InputError(f"{path}, row {line}: {problem}. Avoid decimal commas, and {_TITLE}")
+    padded = [cells + [""] * (width - len(cells)) for _, cells in rows]
+    return pd.DataFrame(padded, [row.line for row in rows], names or None, object), delimiter
+
+
+def to_numbers(path: PathLike, table: pd.DataFrame, delimiter: str, limit: float) -> pd.DataFrame:
+    """Commas are decimal marks if no cell has a point, and they cannot all be grouping digits."""
+    texts = table.to_numpy().ravel()
+    may_group = delimiter != ";" and all(_THOUSANDS.fullmatch(t) for t in texts if "," in t)
+    has_points = any("." in text for text in texts)
+    for (line, name), text in zip(product(table.index, table.columns), texts, strict=True):
+        place = f"{path}, row {line}" + (f", column {name}" if isinstance(name, str) else "")
+        if not abs(number := _number(text)) <= limit:
+            within = "" if math.isnan(number) else f" within ±{limit:g}"
+            raise InputError(f"{place}: expected a finite number{within}, got {quoted(text)}")
+        if "," in text and (may_group or has_points):
+            remedy = "use one decimal mark, the point, and do not group digits"
+            raise InputError(f"{place}: {quoted(text)} may be a decimal or a thousand; {remedy}")
+    return table.map(_number)
+
+
+def _names_and_rows(path: PathLike, rows: list[Row], count: _Count) -> tuple[list[str], list[Row]]:
+    """The header holds wanted names, or else stands above the numbers, or numbers the columns."""
+    # A row that only starts like a number is data too, so that a typo in it is reported.
+    data = (row for row in rows if _count_numbers(row.cells) or re.match(r"[-+.]*\d", row.cells[0]))
+    if not (first := next(data, None)):
+        raise InputError(f"{path}: holds no numbers; it has no rows of data")
+    titles, below = rows[: rows.index(first)], rows[rows.index(first) + 1 :]
+    named = [row for row in rows[:-1][:TOP_LINES] if count(row.cells)]
+    as_wide = [row for row in titles if len(row.cells) == len(first.cells)]
+    others = [row for row in reversed(titles) if len(row.cells) > 1]
+    if headers := named or as_wide or others:
+        line, names = max(headers, key=lambda row: count(row.cells))
+        if first.line < line and _count_numbers(first.cells) >= count(names):
+            raise InputError(f"{path}, row {first.line}: is above the header; {_TITLE}")
+        return names, [row for row in rows if row.line > line]
+    names = _column_numbers(first.cells, below)
+    return names, below if names else [first, *below]
+
+
+def _column_numbers(cells: list[str], rows: list[Row]) -> list[str]:
+    """The header, if it is like pandas' `,0,1`, a crosstab's `before,2,5` or R's `"1" "2"`."""
+    (corner, *names), firsts = cells, [row.cells[0] for row in rows]
+    if _is_number(corner) or not any(firsts):
+        are_wider = {len(row.cells) for row in rows} == {len(cells) + 1}
+        return cells if names and is_counting(cells) and are_wider else []
+    is_heading = ROW_NAMES.fullmatch(corner) or all(map(_is_number, firsts))
+    are_numbered = is_heading and is_counting([*filter(_is_number, names)])
+    return ["", *names] if are_numbered or {*names} == {*firsts} else []
+
+
+def _commented_header(path: PathLike, typed: list[str], first: Row, count: _Count) -> list[str]:
+    """NumPy's savetxt writes the header as a comment, whatever separates the numbers."""
+    for line in reversed([*filter(_COMMENT.match, typed[: first.line - 1])]):
+        words = re.split(r"[,;|\s]+", text := line.strip("# "))
+        is_list = len(words) > 1 and " " not in text and not _count_numbers(words)
+        if len(words) == len(first.cells) and (is_list or count(words)):
+            return words
+        if count(words) > 1:
+            raise InputError(f"{path}: {quoted(line)} may be a header; give each column one name")
+    return []
+
+
+def _has_unheaded_row_names(names: list[str], rows: list[Row], lines: list[str]) -> bool:
+    """R's write.table starts each row with its name, for which the header has no cell."""
+    firsts = [row.cells[0] for row in rows]
+    are_quoted = all(lines[row.line - 1].startswith('"') for row in rows)
+    are_names = are_quoted or not _count_numbers(firsts) or (is_counting(firsts) and len(names) > 1)
+    return are_names and all(len(row.cells) == len(names) + 1 for row in rows)
+
+
+def _refuse_hashed_names(path: PathLike, typed: list[str], rows: list[Row]) -> None:
+    """`#1,0.5,2` is surely a comment only where the other rows start with numbers."""
+    hashed = [at for at, line in enumerate(typed, 1) if re.match(r"#\w+[,;\t| ].*\d", line)]
+    if hashed and {_is_number(row.cells[0]) for row in rows if _count_numbers(row.cells)} != {True}:
+        problem = "may be a comment, or a row. Write '# ', or put the row's name in quotes"
+        raise InputError(f"{path}, row {hashed[0]}: {problem}")
+
+
+def _count_names(wanted: re.Pattern[str], cells: list[str]) -> int:
+    """How many cells are wanted names, or 0 unless most are, since a title may mention some."""
+    count = sum(bool(wanted.fullmatch(cell)) for cell in cells)
+    return count if 2 * count > sum(map(bool, cells)) else 0
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(map(_is_number, cells))
+
+
+def _is_number(cell: str) -> bool:
+    return not math.isnan(_number(cell)) or cell.lower().lstrip("+-") in (*MISSING, "inf")
 
 
 def _number(cell: str) -> float:
     try:
-        return parse_number(cell.replace(",", "."))
+        return parse_number(re.sub(r"(?<=\d),(?=\d)", ".", cell) if "," in cell else cell)
     except InputError:
         return math.nan
-
-
-def is_number(cell: str) -> bool:
-    return not math.isnan(_number(cell)) or cell.lower().lstrip("+-") in ("nan", "inf", "na")
-
-
-def with_row_names(names: list[str], rows: list[Row], any_integers: bool = False) -> list[str]:
-    """R's write.table starts each row with its name, for which the header has no cell."""
-    firsts = [row.cells[0] for row in rows]
-    are_numbered = is_counting(firsts) or (any_integers and all(map(str.isdecimal, firsts)))
-    if any(len(row.cells) != len(names) + 1 for row in rows):
-        return names
-    return ["", *names] if are_numbered or not any(map(is_number, firsts)) else names
-
-
-def read_numbers(
-    path: PathLike, delimiter: str, cells: list[tuple[int, str, str]], limit: float = 1e300
-) -> list[float]:
-    """The numbers in cells, each given as its row, its column's name and its text."""
-    commas = [text for *_, text in cells if "," in text]
-    doubt = ""
-    if commas and any("." in text for *_, text in cells):
-        doubt = "has a comma, and others a point; use one decimal mark, and do not group digits"
-    elif delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):
-        doubt = "may be a decimal or a thousand; use decimal points, and do not group digits"
-    numbers = [_number(text) for *_, text in cells]
-    for (line, column, text), number in zip(cells, numbers, strict=True):
-        if not abs(number) <= limit:
-            within = f" within ±{limit:g}" * math.isfinite(number)
-            problem = f"expected a finite number{within}, got {quoted(text)}"
-        elif doubt and "," in text:
-            problem = f"{quoted(text)} {doubt}"
-        else:
-            continue
-        raise InputError(f"{path}, row {line}{column and ', column '}{column}: {problem}")
-    return numbers

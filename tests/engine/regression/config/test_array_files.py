@@ -39,7 +39,9 @@ TEXTS = {
     "hash in the header": FRAME.set_axis(["a", "#b"], axis=1).rename_axis("id").to_csv(),
     "names": "near,1.5,-2\nfar,0.25,3\nodd one,7,0.001\n",
     "names last": "a,b,kind\n1.5,-2,near\n0.25,3,\n7,0.001,far\n",
-    "hashes": "id,a,b\n#1,1.5,-2\n#2,0.25,3\n#3,7,0.001\n",
+    "hashes": 'id,a,b\n"#1",1.5,-2\n"#2",0.25,3\n"#3",7,0.001\n',
+    "R's decimal commas": '"V1" "V2"\n"4" 1,5 -2\n"7" 0,25 3\n"9" 7 0,001\n',
+    "numbers in names": "| dim 1 | dim 2 |\n|---|---|\n| 1.5 | -2 |\n| 0.25 | 3 |\n| 7 | 0.001 |",
     "aligned": "  1.5   -2\n  0.25   3  # A comment.\n\n  7   0.001\n",
 }
 
@@ -66,10 +68,11 @@ def test_a_table_is_read_as_people_save_it(tmp_path, layout):
         ('"1,500",2\n3,4\n4,5\n', "a decimal or a thousand"),
         ("mu1,mu2\n1,2\n3,4\n4,5\n", "columns of mu, and none of w"),
         ("my centres\n4 1 0\n2 2 0\n7 3 0\n", "start a title with"),
-        ("w2,w1\nm,s\n4,1\n2,2\n7,3\n", "the one line of names"),
+        ("w2,w1\nm,s\n4,1\n2,2\n7,3\n", "row 2, column w2: expected a finite number"),
         ("w1,w2\n4,a\n2,b\n7,c\n", "column w2: expected a finite number"),
         ("a,b\n4,NA\n2,NA\n7,NA\n", "column b: expected a finite number"),
-        ('4,1,"a\n2,2,b\n7,3,c\n', "runs on"),
+        ('4,1,"a\n2,2,b\n7,3,c\n', "line 1: .*Close each quoted text"),
+        ("id,a,b\n#1,4,1\n#2,2,2\n#3,7,3\n", "row 2: may be a comment.*in quotes"),
         ("a,b\n4,\n2,\n7,\n", "column b: expected a finite number"),
         ("mu.1,w.1\n4,1\n2,2\n7,3\n", "name the table's columns"),
         ("w1,w2\n", "holds no numbers"),
@@ -184,11 +187,18 @@ def test_a_frame_whose_header_took_the_first_centre_is_refused():
         (PLAIN[:1].to_csv(header=False), "first column may be row numbers"),
         ("0,5\n-1,25\n", "one with decimal commas"),
         ("centres\n4,1\n2,2\n", "one with decimal commas"),
-        ("w1\n#N/A\n0.5\n", "the one line of names"),
-        ("name,a,b\nnear,,\nfar,0.5,1.5\n", "the one line of names"),
-        ("0.5,1.5\n2.5;3.5\n4.5;5.5\n", "row 2: has 2 cells"),
+        ("w1\n#N/A\n0.5\n", "row 2, column w1: expected a finite number"),
+        ("name,a,b\nnear,,\nfar,0.5,1.5\n", "row 2, column a: expected a finite number"),
+        ("0.5,1.5\n2.5;3.5\n4.5;5.5\n", "row 2: has more cells"),
+        (",1,2\n,3.5,4\n", "first row may be column numbers"),
+        ("near 0,5\nfar 1,25\n", "one with decimal commas"),
+        # This is also the centres (1, 0) and (-1, 0).
+        (
+            pd.Series([1.0, -1.0]).to_csv(sep=";", decimal=",", index=False, header=False),
+            "prior.dim",
+        ),
         ("id,a,b\n0,1\n1,2,3.5\n", "row 2, column b: expected a finite number"),
-        ("0,5\n2\n", "decimal commas"),
+        ("2\n0,5\n", "decimal commas"),
         ("# columns: mu1,w1\n0.5 1.5\n", "may be a header"),
         ("name,a\nnear,0.5\nfar,1.5\n,2\n", "may be a total"),
     ],
@@ -211,6 +221,46 @@ def test_a_known_shape_settles_the_reading(tmp_path):
     assert config.prior.weights.tolist() == [0.25, 0.75]
     assert config.task.w.tolist() == [0, 1.5]
     assert as_both(tmp_path, "x1\n0,5\n-1,25\n").w.tolist() == [[0.5], [-1.25]]
+    assert as_both(tmp_path, '"0,5"\n"-1,25"\n').w.tolist() == [[0.5], [-1.25]]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "dim: 2}",
+        "w_covariance: [1, 2]}",
+        "x_covariance: c.csv}",
+        "}\ntask: {w: [1, 0]}",
+        "}\ntask: {mu: [1, 0]}",
+    ],
+)
+def test_the_configs_dimension_settles_two_columns_of_integers(tmp_path, rest):
+    (tmp_path / "c.csv").write_text("1,0\n0,1\n")
+    (tmp_path / "c.yaml").write_text("prior: {mu: c.csv, w: c.csv, " + rest)
+    assert load_prior(tmp_path / "c.yaml").w.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "rest", "message"),
+    [
+        ("0,5\n1,25\n", "dim: 1}", "decimal commas"),
+        ("0,5\n1,25\n", "}\ntask: {w: task.csv}", "decimal commas"),  # It has the same doubt.
+        ("0,1\n3,4\n", "dim: 2}", "column numbers.*prior.components"),
+    ],
+)
+def test_another_size_settles_nothing(tmp_path, text, rest, message):
+    (tmp_path / "c.csv").write_text(text)
+    (tmp_path / "task.csv").write_text("0,5\n")
+    (tmp_path / "c.yaml").write_text("prior: {mu: c.csv, w: c.csv, " + rest)
+    with pytest.raises(InputError, match=message):
+        load_prior(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize("count", [{"components": 2}, {"weights": [1, 3]}])
+def test_the_number_of_centres_settles_the_first_row(tmp_path, count):
+    (path := tmp_path / "c.csv").write_text("1,2,3\n4,5,6\n")
+    prior = load_prior({"prior": {"mu": path, "w": path, **count}})
+    assert prior.w.tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
 @pytest.mark.parametrize("delimiter", [",", " "])

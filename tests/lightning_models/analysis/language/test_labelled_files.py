@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iclbayes import InputError, InputWarning
+from iclbayes import InputError
 from lightning_models.analysis.language.labelled_files import read_labelled
 
 NAMED = "text", "label"
@@ -30,8 +30,8 @@ def test_columns_by_number(read, columns):
     assert read(NEWS, columns, header=False) == expected
     assert read("class,title,body\n" + NEWS, columns, header=True) == expected
     assert read("class,title,body\n" + NEWS, ("body", columns[1])) == expected
-    with pytest.warns(InputWarning, match="line 1: read as an example.*--no-header"):
-        assert read(NEWS, columns) == expected
+    with pytest.raises(InputError, match=r"line 1: may be a header or an example.*--no-header"):
+        read(NEWS, columns)
 
 
 def test_digits_are_a_name_where_a_column_has_it(read):
@@ -55,6 +55,7 @@ def test_a_json_array(read, columns):
     [
         "Reviews\n\n# By me, today\ntext,label\n# a,0\nb,1\n",
         "```csv\ntext,label\n# a,0\nb,1\n```\n",
+        "text,label,\n# a,0,a note\nb,1,\n",
         "sep=;\ntext;label\n# a;0\nb;1\n",
         "| text | label |\n|---|:-:|\n| # a | 0 |\n| b | 1 |\n",
     ],
@@ -74,7 +75,7 @@ def test_titles_and_markup_are_skipped_and_a_hash_is_text(read, text):
         ("0,1\na,0\nb,1\n", {"columns": (1, 2)}, "a header or an example"),
         ("text,label\na,0\nb,1\n", {"columns": ("text", 1)}, "the same as text_column"),
         ("text\tlabel\n" + FILMS, {}, r"line 2: text follows.*--no-quoting \(quoting=False\)"),
-        ('text\tlabel\n"a\t1\nb"\t0\nc\t1', {}, "line 2: .*could each be a row.*--no-quoting"),
+        ('text\tlabel\n"a\t1\nb"\t0\nc\t1', {}, "line 2: stray quotes.*--no-quoting"),
         ("a,0\ntext,label\nb,1\nc,0\n", {}, "line 1: may be a title, or an example"),
         ('[{"text": "a", "label": 0}, 3]', {"name": "a.json"}, "item 2: expected"),
         ("[]", {"name": "a.json", "quoting": False}, "do not apply"),
