@@ -14,7 +14,7 @@ SMALLEST_EXPONENT = -240.0
 
 
 def _economised(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
-    """A power series cut down to a near-minimax polynomial on [low, high]."""
+    """Shorten a power series to a near-minimax polynomial on [low, high]."""
     chebyshev = Polynomial(series).convert(kind=Chebyshev, domain=[low, high])
     return tuple(map(float, chebyshev.truncate(terms).convert(kind=Polynomial).coef))
 
@@ -31,8 +31,9 @@ _TWICE_ATANH = _economised([2 / (2 * n + 1) for n in range(13)], 0, (3 - 8**0.5)
 _SINE = _economised(_quarter_turn_series(1), 0, 0.25, 7)
 _COSINE = _economised(_quarter_turn_series(0), 0, 0.25, 7)
 
-# Adding it leaves the nearest integer, counted from the smallest exponent, in the low bits.
+# Adding _ROUNDER to x rounds it, and leaves round(x) - SMALLEST_EXPONENT in the sum's low bits.
 _ROUNDER = 1.5 * 2.0**52 - SMALLEST_EXPONENT
+# Those bits, shifted into a float's exponent, give 2^round(x) / _LIFT. The coefficients undo that.
 _LIFT = 2.0 ** (1023 + SMALLEST_EXPONENT)
 _LIFTED_EXP2 = tuple(_LIFT * coefficient for coefficient in _EXP2)
 _TWO_TO_52_BITS = 0x4330000000000000
@@ -43,7 +44,7 @@ _FRACTION_BITS = 2**52 - 1
 
 @inlined
 def _lowered_power(rounded: Lanes) -> Lanes:
-    """2^n / _LIFT from n + _ROUNDER. At `SMALLEST_EXPONENT` its bits are all 0."""
+    """Return 2^n / _LIFT, given n + _ROUNDER. It is exactly 0 when n is `SMALLEST_EXPONENT`."""
     return bits_to_floats(float_bits(rounded) << 52)
 
 
@@ -73,7 +74,7 @@ def log(x: Lanes) -> Lanes:
 
 @inlined
 def cos_sin_pi(t: Lanes) -> tuple[Lanes, Lanes]:
-    """cos(pi t) and sin(pi t) for |t| <= 1/2, by doubling half the angle."""
+    """cos(pi t) and sin(pi t) for |t| <= 1/2, by the double-angle formulas."""
     square = t * t
     sine = t * polynomial(square, _SINE)
     twice_sine = sine + sine

@@ -25,7 +25,7 @@ def _cpu() -> tuple[str, str]:
 
 
 def _lanes() -> int:
-    """Prompts side by side: enough registers' worth to hide latency, and too few to spill."""
+    """Choose the number of lanes: enough to hide latency, but few enough to stay in registers."""
     if (chosen := os.environ.get("ICLBAYES_LANES")) in ("16", "32"):
         return int(chosen)
     return MAX_LANES if "+avx512f" in CPU_FEATURES.split(",") else 16
@@ -51,12 +51,12 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
 
 class _ForgivingCache(FunctionCache):
-    """A damaged or unwritable cache costs a compilation, and never the run."""
+    """A cache that compiles again if its files are damaged or unwritable, and does not fail."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
-        except Exception:  # Unpickling raises whatever the damage leads it to.
+        except Exception:  # Unpickling a damaged file can raise any exception.
             with suppress(OSError):
                 self.flush()
             return None
@@ -68,8 +68,9 @@ class _ForgivingCache(FunctionCache):
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point that releases the GIL, cached on disk where that is possible."""
-    # Cache files are named after the function, hence the digest in its name. Without it, an edited
-    # callee would go unnoticed, and machines that share a home would race for the same files.
+    # Numba names cache files after the function, so we put a digest of the CPU and the sources in
+    # its name. Otherwise an edited callee would go unnoticed, and different machines that share a
+    # home folder would overwrite each other's files.
     folders = (Path(__file__).parent, Path(inspect.getfile(function)).parent)
     function.__qualname__ += f"_{LANES}_{_cache_key(folders)}"
     compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

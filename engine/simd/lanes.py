@@ -181,7 +181,7 @@ def ceil(_: Any, value: Any) -> Any:
 
 @intrinsic
 def polynomial(_: Any, x: Any, coefficients: Any) -> Any:
-    """Unrolled, from a tuple that starts with the constant term.
+    """Evaluate a polynomial, unrolled. `coefficients` is a tuple, constant term first.
 
     Horner's rule runs on the even and the odd terms side by side, which halves its latency.
     """
@@ -280,7 +280,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 def lane_rows(*counts: int) -> tuple[np.ndarray, ...]:
-    """Zeroed (count, LANES) arrays, aligned for vector loads and adjacent for the cache's sake."""
+    """Zeroed (count, LANES) arrays, aligned for vector loads and adjacent for cache locality."""
     rows = aligned_zeros(sum(counts), LANES)
     arrays = []
     for count in counts:

@@ -1,4 +1,4 @@
-"""Random numbers on lanes: one xoshiro256+ generator (Blackman and Vigna, 2021) for each.
+"""Random numbers, from one xoshiro256+ generator (Blackman and Vigna, 2021) in each lane.
 
 Only the top 53 bits of a word are used, since this generator's lowest bits are weak.
 """
@@ -35,8 +35,8 @@ _BATCH = 16
 class Stream(NamedTuple):
     state: LaneArray  # Four words.
     normals: LaneArray
-    batch: np.uint64  # Not a constant, or the loops would be unrolled into much code.
-    used: np.ndarray  # One integer: how many of the normals are spent.
+    batch: np.uint64  # A run-time value, because LLVM would unroll the loops over a constant.
+    used: np.ndarray  # One integer: how many of the normals have been used.
 
 
 def stream_memory() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -92,6 +92,7 @@ def fill_words(state: LaneArray, out: LaneArray, count: int) -> None:
 
 @inlined
 def _one_to_two(words: Lanes) -> Lanes:
+    """Turn random words into floats that are uniform on [1, 2)."""
     return bits_to_floats((float_bits(words) >> 12) | ONE_BITS)
 
 
@@ -104,7 +105,7 @@ def uniform(stream: Stream, scratch: LaneArray) -> Lanes:
 
 @subroutine
 def _make_normals(state: LaneArray, out: LaneArray, count: int) -> None:
-    """Box and Muller's transform."""
+    """Fill `out` with standard normals, by the Box-Muller transform."""
     half = count // 2
     fill_words(state, out, count)
     for i in range(half):
@@ -112,7 +113,7 @@ def _make_normals(state: LaneArray, out: LaneArray, count: int) -> None:
     for i in range(half):
         words = out[half + i]
         cosine, sine = cos_sin_pi(_one_to_two(words) - 1.5)
-        # The angle covers half the circle. A bit that it did not use picks the half.
+        # The angle covers only half the circle, so an unused bit sets the radius's sign.
         radius = bits_to_floats(float_bits(out[i]) ^ ((float_bits(words) >> 11) << 63))
         out[i], out[half + i] = radius * cosine, radius * sine
 

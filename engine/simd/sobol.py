@@ -36,7 +36,7 @@ _TOP_BIT = np.uint64(2**63)
 
 @cache
 def direction_numbers() -> np.ndarray:
-    """By (dimension, digit), as binary fractions of 64 bits."""
+    """Return the direction numbers by (dimension, digit), as binary fractions of 64 bits."""
     table = importlib.resources.files("engine.simd").joinpath("sobol_numbers.txt").read_text()
     rows = [[1] * DIGITS]
     for line in (each for each in table.splitlines() if not each.startswith("#")):
@@ -53,7 +53,7 @@ def direction_numbers() -> np.ndarray:
 
 
 def sobol_memory(dimensions: int, points: int) -> tuple[np.ndarray, ...]:
-    """For the current point, the scrambled direction numbers, and the scramble's matrix."""
+    """Allocate the current point, the scrambled direction numbers and the scramble's matrix."""
     digits = max(1, points.bit_length())
     return lane_rows(dimensions, dimensions * digits, digits)
 
@@ -69,7 +69,10 @@ def start_sobol(
     steps: LaneArray,
     matrix: LaneArray,
 ) -> None:
-    """Scramble by each lane's `key`, and go to point `index`. More `digits` extend one scramble."""
+    """Scramble the sequence with each lane's `key`, and move to point `index`.
+
+    A key gives the same scramble for any number of `digits`, so a sample can be extended later.
+    """
     gray = index ^ (index >> 1)
     for dimension in range(dimensions):
         own_key = mix(key ^ np.uint64(dimension))
@@ -89,7 +92,11 @@ def start_sobol(
 
 
 def _quantile_polynomial(low: float, high: float, power: int, degree: int) -> tuple[float, ...]:
-    """z / (2u - 1) as a polynomial in w^(1/power) less its midpoint, with w = -log(4u(1 - u))."""
+    """Fit z / (2u - 1), where z is the normal quantile of u.
+
+    With w = -log(4u(1 - u)), the fit covers w^(1/power) from `low` to `high`. The polynomial's
+    variable is w^(1/power) minus the midpoint of that range.
+    """
 
     def ratio(roots: np.ndarray) -> Any:
         centred = np.sqrt(-np.expm1(-(roots**power)))
@@ -102,7 +109,7 @@ def _quantile_polynomial(low: float, high: float, power: int, degree: int) -> tu
     return tuple(np.divide(series.convert(kind=Polynomial).coef, powers).tolist())
 
 
-_TAIL_START, _TAIL_END = 2.5, 6.0  # Of the root of w. Beyond the first lie 1 in 1,000 points.
+_TAIL_START, _TAIL_END = 2.5, 6.0  # Values of sqrt(w). About 1 point in 1,000 lies in the tail.
 _CENTRE = _quantile_polynomial(0, _TAIL_START**2, 1, 17)
 _TAIL = _quantile_polynomial(_TAIL_START, _TAIL_END, 2, 21)
 
@@ -139,7 +146,7 @@ def chi_log_constant(degrees: float) -> float:
     if degrees < 2:
         return 0.0
     a = degrees / 2
-    if a > 1e3:  # By Stirling's series, since the terms below would cancel.
+    if a > 1e3:  # Use Stirling's series, since the terms below would cancel.
         return (a - 0.5) * math.log1p(-1 / (3 * a)) + 1 / 3 - 1 / (12 * a) + 1 / (360 * a**3)
     shape = a - 1 / 3
     return math.log(2 * math.pi) / 2 + (a - 0.5) * math.log(shape) - shape - math.lgamma(a)
@@ -149,8 +156,9 @@ def chi_log_constant(degrees: float) -> float:
 def smooth_chi(z: Lanes, degrees: float) -> tuple[Lanes, Lanes]:
     """The root of a chi-square as a smooth function of one normal, and a log importance weight.
 
-    This is Wilson and Hilferty's cube, and the weight makes it exact. Rejection would break the
-    smoothness that quasi-random points need. With one degree of freedom the root keeps its sign.
+    This is the Wilson-Hilferty approximation, and the weight corrects its error. Rejection sampling
+    would break the smoothness that quasi-random points need. With one degree of freedom the root
+    keeps its sign.
     """
     if degrees < 2:
         return z, 0.0 * z

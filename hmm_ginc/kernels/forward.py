@@ -30,13 +30,13 @@ GROUP = 4  # States filled in one pass. Most tokens need one, so few branches ar
 
 
 class Chains(NamedTuple):
-    """States are sorted by token, and each token's are padded to whole groups with empty ones.
+    """The HMMs' tables, with states sorted by token and padded to whole groups for each token.
 
     The index arrays are unsigned, so that Numba skips its check for negative indices.
     """
 
     first: np.ndarray  # By token: its first state.
-    emitters: np.ndarray  # By token: its real states.
+    emitters: np.ndarray  # By token: the number of states that emit it, without the padding.
     entity: np.ndarray
     property: np.ndarray
     entity_transition: np.ndarray  # (from, state), times 1 - eps.
@@ -48,13 +48,18 @@ class Chains(NamedTuple):
 
 
 class Sequences(NamedTuple):
+    """Token sequences of any lengths, concatenated into one array."""
+
     tokens: np.ndarray
     bounds: np.ndarray  # Sequence i is tokens[bounds[i] : bounds[i + 1]].
     every_position: bool  # Report each of the length + 1 prefixes, or only the whole.
 
 
 class _Mass(NamedTuple):
-    """The joint probability of the tokens so far and each of `states` states from `first` on."""
+    """The joint probability of the tokens so far and each state that emits the latest one.
+
+    Those states are `first` to `first + states - 1`.
+    """
 
     by_state: LaneArray
     first: np.uint64
@@ -71,18 +76,18 @@ def _arriving(chains: Chains, mass: _Mass, phase: int, state: np.uint64) -> tupl
         total = mass.total
         return total * start[s0], total * start[s1], total * start[s2], total * start[s3]
     leak = chains.leak
-    to = chains.property
+    property_of = chains.property
     moves = octet_array(chains.property_transition)
     a = b = c = d = octet(0.0)
     for i in range(mass.states):
         source = mass.first + np.uint64(i)
-        held = mass.by_state[i]
+        source_mass = mass.by_state[i]
         entity = chains.entity_transition[chains.entity[source]]
-        row = to[source] * np.uint64(len(chains.property_transition))
-        a += entity[s0] * moves[row + to[s0]] * held
-        b += entity[s1] * moves[row + to[s1]] * held
-        c += entity[s2] * moves[row + to[s2]] * held
-        d += entity[s3] * moves[row + to[s3]] * held
+        row = property_of[source] * np.uint64(len(chains.property_transition))
+        a += entity[s0] * moves[row + property_of[s0]] * source_mass
+        b += entity[s1] * moves[row + property_of[s1]] * source_mass
+        c += entity[s2] * moves[row + property_of[s2]] * source_mass
+        d += entity[s3] * moves[row + property_of[s3]] * source_mass
     if leak[0]:
         total = mass.total
         return (
@@ -147,7 +152,7 @@ def forward(
         mass = _Mass(current, _ZERO, _ZERO, octet(1.0))
         exponent = octet(0.0)
         phase = 0
-        unscaled = 0
+        steps_since_rescaling = 0
         while not is_set(stop):
             if sequences.every_position or position == end:
                 out_mantissas[report] = mass.total
@@ -178,11 +183,11 @@ def forward(
                 following[i], following[i + 1], following[i + 2], following[i + 3] = a, b, c, d
                 total += (a + b) + (c + d)
             current, following = following, current
-            unscaled += 1
-            if unscaled == chains.safe_steps:
+            steps_since_rescaling += 1
+            if steps_since_rescaling == chains.safe_steps:
                 power = float_bits(total) & _EXPONENT_BITS
                 scale = bits_to_floats((0x7FE << 52) - power)
-                unscaled = 0
+                steps_since_rescaling = 0
                 exponent += bits_to_floats((power >> 52) | _TWO_TO_52_BITS) - (2.0**52 + 1023)
                 total *= scale
                 for i in range(np.int64(count)):

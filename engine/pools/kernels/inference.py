@@ -15,7 +15,7 @@ def posterior_means(tokens: np.ndarray, alpha: float, out: np.ndarray, counts: n
         counts[:] = 0.0
         context = 0
         for t in range(length):
-            if t or not is_chain:  # A chain's first token follows no state.
+            if t or not is_chain:  # A chain's first token is not a transition.
                 counts[context, tokens[prompt, t]] += 1
             context = tokens[prompt, t] if is_chain else 0
             total = symbols * alpha
@@ -26,10 +26,11 @@ def posterior_means(tokens: np.ndarray, alpha: float, out: np.ndarray, counts: n
 
 
 @inlined
-def _balance(rates: LaneArray, out: LaneArray, states: int) -> None:
-    """A vector that these positive rates hold in balance, by Grassmann, Taksar and Heyman (1985).
+def _stationary_weights(rates: LaneArray, out: LaneArray, states: int) -> None:
+    """Find the unnormalised stationary distribution of a chain with these positive rates.
 
-    Their elimination never subtracts, so it is accurate for chains that mix slowly too.
+    The elimination of Grassmann, Taksar and Heyman (1985) never subtracts, so it stays accurate for
+    chains that mix slowly.
     """
     for last in range(states - 1, 0, -1):
         leaving = splat(0.0)
@@ -59,7 +60,8 @@ def stationary_estimates(
 ) -> None:
     """Fill `out` with the stationary distribution of the matrix that `posterior_means` estimates.
 
-    That is the counts' balanced vector times their row totals. Each lane holds a prompt.
+    We treat the smoothed counts as transition rates, find their stationary distribution, and
+    multiply it by the row totals. Each lane holds a prompt.
     """
     align_stack()
     prompts, length, states = out.shape
@@ -78,7 +80,7 @@ def stationary_estimates(
                 memory[2][previous, lane] += 1
             for entry in range(states * states):
                 rates[entry] = counts[entry] + alpha
-            _balance(rates, shares, states)
+            _stationary_weights(rates, shares, states)
             total = splat(0.0)
             for state in range(states):
                 shares[state] *= totals[state] + states * alpha

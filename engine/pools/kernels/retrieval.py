@@ -1,7 +1,7 @@
 """The posterior mean of a pool's next-token distributions, with the members side by side in lanes.
 
-Weights are kept as logarithms, so a member that falls far behind can still come back. Only the
-blocks of members that are near the lead take part in a prediction.
+Weights are kept as logarithms, so a member whose weight becomes tiny can still recover. A
+prediction sums only over the blocks of members whose weights are near the largest.
 """
 
 from typing import NamedTuple
@@ -22,18 +22,19 @@ from engine.simd.lanes import (
 )
 
 _NEGLIGIBLE_BITS = 72.0
-_SMALL_PROBABILITY = 1e-6  # Below it, the members that were left out might matter.
+_SMALL_PROBABILITY = 1e-6  # Smaller predictions are summed again over all the members.
 
 
 class Tables(NamedTuple):
-    """The last two axes are (blocks, LANES), over the members. Logarithms are to base 2.
+    """A pool's probabilities, with the members on the last two axes as (blocks, LANES).
 
-    A table has a context for each previous token, or a single one if that token does not matter.
+    Logarithms are to base 2. A table has a context for each previous token, or a single context if
+    that token does not matter.
     """
 
     log_weights: np.ndarray
     first_evidence: np.ndarray  # (symbols, ...): the log likelihood of the first token.
-    evidence: np.ndarray  # (contexts, symbols, ...): that of each later one.
+    evidence: np.ndarray  # (contexts, symbols, ...): the log likelihood of each later token.
     rows: np.ndarray  # (contexts, symbols, ...): what each member predicts.
     log_rows: np.ndarray
 
@@ -76,9 +77,11 @@ def retrieve(
     leading: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Fill `out` (prompts, length, symbols), whose zeros stay from where no member fits.
+    """Fill `out` (prompts, length, symbols) with the posterior mean predictions.
 
-    If `members` names one for each prompt, `member_weight` (prompts, length) gets its posterior.
+    Once every member has ruled out a prompt, its remaining rows keep their zeros. If `members`
+    names a member for each prompt, `member_weight` (prompts, length) gets that member's posterior
+    weight.
     """
     align_stack()
     prompts, length, symbols = out.shape

@@ -1,10 +1,11 @@
 """The posterior under any covariances, one example at a time, for one prompt in each lane.
 
 Component b has w = w_b + R z, with R a root of its covariance and z standard normal. So an example
-is a regression on the features R'x, which are as few as the rank. Components that share their
-covariance share those features, and the U D U' factors of z's posterior covariance.
+is a regression on the features R'x, whose number is the covariance's rank. Components that share
+their covariance share those features, and the U D U' factors of z's posterior covariance.
 
-All labels and predictions are less those of the first centre. Log weights are in bits.
+The first centre's prediction is subtracted from every label and prediction. Log weights are in
+bits.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Belief(NamedTuple):
     diagonal: LaneArray
     shifts: LaneArray  # The posterior mean of each component's z.
     evidence: LaneArray  # By component: the labels' log likelihood.
-    input_sum: LaneArray  # The sum of x less the first centre's mu.
+    input_sum: LaneArray  # The sum of x - first_mu.
     predictions: LaneArray  # By component, for the latest query.
     logits: LaneArray
     features: LaneArray
@@ -73,7 +74,7 @@ def open_belief(rows: tuple[np.ndarray, ...]) -> Belief:
 
 @subroutine
 def forget(belief: Belief, mixture: Mixture) -> None:
-    """Go back to the prior."""
+    """Reset the belief to the prior."""
     components, rank = len(mixture.log_weights), mixture.rank
     for i in range(mixture.covariances * rank * (rank - 1) // 2):
         belief.upper[i] = splat(0.0)
@@ -89,14 +90,17 @@ def forget(belief: Belief, mixture: Mixture) -> None:
 
 @inlined
 def count_input(belief: Belief, mixture: Mixture, x: LaneArray, root_count: float) -> None:
-    """Add root_count^2 inputs whose mean is x / root_count. A root_count of -1 takes one back."""
+    """Add root_count^2 inputs, whose mean is x / root_count, to the input sum.
+
+    A root_count of -1 removes one input.
+    """
     for i in range(len(mixture.first_mu)):
         belief.input_sum[i] += root_count * (x[i] - abs(root_count) * mixture.first_mu[i])
 
 
 @inlined
 def weigh_inputs(belief: Belief, mixture: Mixture, inputs: float) -> None:
-    """Set the logits to the posterior's, after this many inputs and the labels so far."""
+    """Set the posterior's logits, given this many inputs and the labels so far."""
     offsets = mixture.mu_offsets
     if len(offsets.values):
         for j in range(len(mixture.eigenvalues)):
@@ -115,7 +119,7 @@ def weigh_inputs(belief: Belief, mixture: Mixture, inputs: float) -> None:
 def predict_and_learn(
     belief: Belief, mixture: Mixture, x: LaneArray, label: Lanes, learns: bool
 ) -> None:
-    """Set each component's prediction for x, and then, if it `learns`, take in the label."""
+    """Set each component's prediction for x. If `learns` is true, then update on the label."""
     rank, features, shifts = mixture.rank, belief.features, belief.shifts
     step, log_spread = splat(0.0), splat(0.0)
     for b in range(len(mixture.log_weights)):
@@ -157,7 +161,10 @@ def largest_logit(belief: Belief, mixture: Mixture) -> Lanes:
 
 @inlined
 def mean_prediction(belief: Belief, mixture: Mixture, reference: Lanes) -> Lanes:
-    """The Bayes prediction less `reference`, which keeps a tiny retrieval error's digits."""
+    """Return the Bayes prediction minus `reference`.
+
+    Subtracting before averaging keeps a tiny retrieval error accurate.
+    """
     top, total, weighted = largest_logit(belief, mixture), splat(0.0), splat(0.0)
     for b in range(len(mixture.log_weights)):
         weight = exp2(belief.logits[b] - top)

@@ -77,7 +77,7 @@ def _record_inputs(
     inputs: float,
     rows: tuple[np.ndarray, ...],
 ) -> None:
-    """Psi_mu and the shifted mu's distance, in the eigenbasis of the inputs' covariance."""
+    """Record Psi_mu and the shifted mu's distance, working in the inputs' eigenbasis."""
     offset, total, task = lane_array(rows[0]), lane_array(rows[1]), lane_array(rows[2])
     components, dim = len(mixture.log_weights), len(mixture.first_mu)
     for i in range(dim):

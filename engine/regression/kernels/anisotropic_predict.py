@@ -26,7 +26,7 @@ def predict_prefixes(
     example_rows: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """As the isotropic `predict_prefixes`."""
+    """Fill `out` as `predict_prefixes` in `predict.py` does, for a prior with covariances."""
     align_stack()
     prompts, length, dim = x.shape
     belief, example = open_belief(belief_memory), lane_array(example_rows)

@@ -13,7 +13,10 @@ from engine.simd.random import Stream, chi_square, normal, uniform
 
 
 class Source(NamedTuple):
-    """Where prompts come from. Every w is less the prior's first centre, and a root is R'."""
+    """The distribution of test prompts, as tables.
+
+    Every w is an offset from the prior's first centre. Square roots are stored transposed.
+    """
 
     mu: np.ndarray
     w: np.ndarray
@@ -39,7 +42,8 @@ class Prompt(NamedTuple):
     mu: LaneArray
     w: LaneArray
     target_w: LaneArray
-    label_w: LaneArray  # A label is label_w'x, plus a Gaussian of this mean and spread:
+    label_w: LaneArray  # A label is label_w'x, plus Gaussian noise.
+    # The mean and the standard deviation of that noise.
     label_offset: LaneArray
 
 
@@ -71,7 +75,7 @@ def rank_of(root: SparseRows) -> int:
 
 @subroutine
 def start_prompt(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) -> None:
-    """Draw each lane's task. Its root may be its component's own, so lanes go one by one."""
+    """Draw each lane's task, one lane at a time because components may differ in covariance."""
     dim, rank, roots = len(source.zero_w), source.w_rank, source.w_roots
     prompt.x[0] = uniform(prompt.stream, prompt.x)
     for j in range(rank):
@@ -110,7 +114,7 @@ def _set_label_offset(prompt: Prompt, source: Source) -> None:
 
 @inlined
 def _label(prompt: Prompt, source: Source, weight: float) -> Lanes:
-    """The latest input's. `weight` is the input's share of the labels' mean offset."""
+    """Draw the latest input's label. `weight` multiplies the mean of the label's noise."""
     label = dot(prompt.label_w, prompt.x, len(source.zero_w)) + weight * prompt.label_offset[0]
     if source.labels_are_random or source.label_noise > 0:
         label += prompt.label_offset[1] * normal(prompt.stream)
@@ -118,17 +122,18 @@ def _label(prompt: Prompt, source: Source, weight: float) -> Lanes:
 
 
 @inlined
-def _scatter(prompt: Prompt, root: SparseRows, first: int) -> None:
+def _add_input_noise(prompt: Prompt, root: SparseRows, first: int) -> None:
+    """Add Gaussian noise to the input, along the root's rows from `first` on."""
     for j in range(first, rank_of(root)):
         add_row(root, j, normal(prompt.stream), prompt.x)
 
 
 @inlined
 def draw_mean(prompt: Prompt, source: Source, root_count: float) -> Lanes:
-    """Draw root_count^2 examples' mean input, times root_count, and return its label."""
+    """Draw the mean of root_count^2 inputs, times root_count, and return its label."""
     for i in range(len(source.zero_w)):
         prompt.x[i] = root_count * prompt.mu[i]
-    _scatter(prompt, source.x_root, 0)
+    _add_input_noise(prompt, source.x_root, 0)
     return _label(prompt, source, root_count)
 
 
@@ -136,7 +141,7 @@ def draw_mean(prompt: Prompt, source: Source, root_count: float) -> Lanes:
 def draw_shifted_query(prompt: Prompt, source: Source) -> None:
     for i in range(len(source.zero_w)):
         prompt.x[i] = prompt.mu[i] + source.query_shift[i]
-    _scatter(prompt, source.query_root, 0)
+    _add_input_noise(prompt, source.query_root, 0)
 
 
 @subroutine
@@ -146,5 +151,5 @@ def draw_scatter_column(prompt: Prompt, source: Source, count: int, column: int)
     for i in range(len(source.zero_w)):
         prompt.x[i] = splat(0.0)
     add_row(source.x_root, column, length, prompt.x)
-    _scatter(prompt, source.x_root, column + 1)
+    _add_input_noise(prompt, source.x_root, column + 1)
     return _label(prompt, source, 0.0)

@@ -42,7 +42,7 @@ from engine.simd.random import open_stream, seed_stream
 def _learn_examples(
     prompt: Prompt, source: Source, belief: Belief, mixture: Mixture, count: int, stop: np.ndarray
 ) -> None:
-    """Learn from `count` examples: one by one, or from rank + 1 stand-ins if those are fewer."""
+    """Update on `count` examples, or on rank + 1 equivalent pseudo-examples if those are fewer."""
     rank = rank_of(source.x_root)
     jump = count > rank + 1
     for update in range(rank + 1 if jump else count):
@@ -59,7 +59,7 @@ def _learn_examples(
 
 @inlined
 def _noiseless_label(w: LaneArray, x: LaneArray, dim: int) -> Lanes:
-    """Summed as `row_times` does, so that a centre's own prediction cancels it exactly."""
+    """Return w'x, summed in `row_times`'s order so that a centre's own error is exactly 0."""
     total = splat(0.0)
     for i in range(dim):
         total += w[i] * x[i]
@@ -82,7 +82,7 @@ def tally_chunk(
     sums: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """As the isotropic `tally_chunk`, without its control variates."""
+    """Add a chunk's prompts to `sums` as `tally_chunk` in `risk.py` does, without controls."""
     align_stack()
     belief = open_belief(belief_memory)
     prompt = open_prompt(open_stream(stream_memory), prompt_memory)

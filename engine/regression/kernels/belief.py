@@ -1,8 +1,8 @@
 """The posterior of Lemma 1, updated one example at a time, for one prompt in each lane.
 
 With G the examples' Gram matrix, P = (I + delta_w G)^-1 is held as U D U' with U unit upper
-triangular. Bierman's update of these factors costs as much as updating P itself, and keeps its
-digits when an example shrinks P by many orders of magnitude.
+triangular. Bierman's update of these factors costs as much as updating P itself, and stays accurate
+when an example shrinks P by many orders of magnitude.
 
 Centres are stored as offsets from one *anchor* component. The shifted centre of component b then
 differs from the anchor's by P (w_b - w_anchor), so no centre is kept for each prompt, and the
@@ -21,7 +21,7 @@ _BLOCK = 16  # Components in one pass of the running softmax, whose buffers then
 
 
 class AnchoredPrior(NamedTuple):
-    """The prior, relative to its anchor. The anchor's own row, of zeros, comes last."""
+    """The prior, as offsets from the anchor component. The anchor's own row of zeros is last."""
 
     mu_offsets: np.ndarray
     w_offsets: np.ndarray
@@ -38,12 +38,12 @@ class AnchoredPrior(NamedTuple):
 
 
 class Belief(NamedTuple):
-    """What the examples so far have taught."""
+    """The posterior after the examples so far."""
 
     upper: LaneArray  # U above its diagonal, column after column.
     diagonal: LaneArray  # D
     input_sum: LaneArray  # The sum of x - mu_anchor.
-    evidence: LaneArray  # By component: the labels' log likelihood, less the anchor's.
+    evidence: LaneArray  # By component: the labels' log likelihood, minus the anchor's.
     gain: LaneArray  # P x for the latest x, with P from before that x.
     logits: LaneArray
     gaps: LaneArray
@@ -71,7 +71,7 @@ def open_belief(rows: tuple[np.ndarray, ...]) -> Belief:
 
 @inlined
 def forget(belief: Belief, mixture: AnchoredPrior) -> None:
-    """Go back to the prior."""
+    """Reset the belief to the prior."""
     components, dim = mixture.w_offsets.shape
     for i in range(dim * (dim - 1) // 2):
         belief.upper[i] = splat(0.0)
@@ -123,7 +123,10 @@ def bierman_update(
     delta: float,
     factor: int,
 ) -> Lanes:
-    """`shrink_covariance` for one of the factors that `upper` and `diagonal` hold in a row."""
+    """Do the work of `shrink_covariance` on U D U' factorisation number `factor`.
+
+    `upper` and `diagonal` may hold several factorisations, one after another.
+    """
     spread, q = splat(1.0), splat(1.0)
     column, first = factor * (dim * (dim - 1) // 2), factor * dim
     for j in range(dim):
@@ -148,9 +151,10 @@ def bierman_update(
 
 @inlined
 def project_pair(offsets: np.ndarray, b: int, vector: LaneArray) -> tuple[Lanes, Lanes]:
-    """Rows b and b + 1 times the vector. Two rows a pass halve the loads.
+    """Multiply the vector by rows b and b + 1. Taking two rows at once halves the loads.
 
-    An odd number of other components ends with the anchor's row, which is harmless.
+    If the number of other components is odd, the last pair includes the anchor's row of zeros,
+    which is harmless.
     """
     first, second = offsets[b, 0] * vector[0], offsets[b + 1, 0] * vector[0]
     for i in range(1, offsets.shape[1]):
@@ -175,6 +179,7 @@ def _with_label(evidence: Lanes, gap: Lanes, residual: Lanes, precision: Lanes) 
 
 @inlined
 def label_precision(mixture: AnchoredPrior, q: Lanes) -> Lanes:
+    """Return the inverse of a label's predictive variance, scaled to give log weights in bits."""
     return q * (LOG2_E / mixture.variance_y)
 
 
@@ -188,7 +193,10 @@ def input_precision(mixture: AnchoredPrior, inputs: float) -> float:
 def log_weight(
     belief: Belief, mixture: AnchoredPrior, b: int, inputs: float, scale: float, overlap: Lanes
 ) -> Lanes:
-    """Component b's, less the anchor's. `overlap` is its mu offset times the input sum."""
+    """Return component b's log weight minus the anchor's.
+
+    `overlap` is the dot product of its mu offset and the input sum.
+    """
     constant = mixture.log_weights[b] - scale * inputs * mixture.half_squared_mu_offsets[b]
     return belief.evidence[b] + constant + scale * overlap
 
@@ -208,7 +216,7 @@ def weigh_label(belief: Belief, mixture: AnchoredPrior, residual: Lanes, precisi
 def predict_and_weigh(
     belief: Belief, mixture: AnchoredPrior, inputs: float, residual: Lanes, precision: Lanes
 ) -> Lanes:
-    """Corollary 2's prediction less the anchor's, then `weigh_label` in the same pass.
+    """Return Corollary 2's prediction minus the anchor's, and do `weigh_label` in the same pass.
 
     The gain and the input sum must already include the query, which is input number `inputs`.
     A precision of zero leaves the weights as they were.
@@ -216,7 +224,8 @@ def predict_and_weigh(
     evidence, logits, gaps = belief.evidence, belief.logits, belief.gaps
     others = len(mixture.log_weights) - 1
     scale = input_precision(mixture, inputs)
-    # Weights are taken against a whole power of two, so the anchor's and each fade are exact.
+    # This is a running softmax. Its maximum `top` is rounded up to a whole number, so that the
+    # anchor's weight and each rescaling are exact powers of two.
     top, total, weighted = splat(0.0), splat(1.0), splat(0.0)
     for start in range(0, others, _BLOCK):
         size = min(_BLOCK, others - start)
@@ -231,8 +240,8 @@ def predict_and_weigh(
             evidence[b] = _with_label(evidence[b], gaps[slot], residual, precision)
             logits[slot], top = logit, max(top, logit)
         top = ceil(top)
-        fade = exp2_of_integer(earlier_top - top)
-        total, weighted = total * fade, weighted * fade
+        rescale = exp2_of_integer(earlier_top - top)
+        total, weighted = total * rescale, weighted * rescale
         for slot in range(size):
             weight = exp2(logits[slot] - top)
             total += weight
@@ -256,13 +265,13 @@ def mean_offset(belief: Belief, mixture: AnchoredPrior, inputs: float, out: Lane
             logits[slot + 1] = log_weight(belief, mixture, b + 1, inputs, scale, second)
             top = max(top, max(logits[slot], logits[slot + 1]))
         top = ceil(top)
-        fade = exp2_of_integer(earlier_top - top)
-        total *= fade
+        rescale = exp2_of_integer(earlier_top - top)
+        total *= rescale
         for slot in range(size):
             logits[slot] = exp2(logits[slot] - top)
             total += logits[slot]
         for i in range(dim):
-            weighted = out[i] * fade
+            weighted = out[i] * rescale
             for slot in range(size):
                 weighted += mixture.w_offsets[start + slot, i] * logits[slot]
             out[i] = weighted

@@ -1,6 +1,6 @@
 """A control variate for each loss.
 
-Let u be the posterior mean of w before the query is seen, less the target. The loss is close to
+Let u be the posterior mean of w before the query is seen, minus the target. The loss is close to
 (u'x)^2, whose mean over the query x is known: u'S u, with S the query's second moment.
 """
 
@@ -14,7 +14,7 @@ from engine.simd.lanes import LaneArray, Lanes, lane_array, lane_rows, splat
 
 
 def control_rows(dim: int) -> tuple[np.ndarray, ...]:
-    """Memory for u, for learning and for retrieval, and for the work of finding them."""
+    """Allocate u for learning, u for retrieval, and scratch space."""
     return lane_rows(dim, dim, dim)
 
 
@@ -26,7 +26,7 @@ def find_errors(
     inputs: float,
     rows: tuple[np.ndarray, ...],
 ) -> None:
-    """Set both u from a belief that has seen `inputs` inputs, and not yet the query."""
+    """Compute u for both risks, from a belief that has seen `inputs` inputs but not the query."""
     learning, retrieval, offset = lane_array(rows[0]), lane_array(rows[1]), lane_array(rows[2])
     dim = len(mixture.anchor_w)
     mean_offset(belief, mixture, inputs, offset)

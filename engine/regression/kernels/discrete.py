@@ -1,8 +1,9 @@
 """The Bayes prediction for a large pool of exact tasks that share their inputs' distribution.
 
-No component depends on another, so a block of them runs through all k before the next starts. The
-state is then a running softmax for each k, and does not grow with the pool. A logit can only fall,
-so a component leaves its block once it is far below the best final logit so far, in every lane.
+Each component's log weight is independent of the others, so one block of components runs through
+all k before the next block starts. The only shared state is a running softmax for each k, which
+does not grow with the pool. Logits only fall as k grows, so a component is dropped from its block
+once, in every lane, it is far below the best logit found so far at the last k.
 """
 
 import numpy as np
@@ -65,7 +66,7 @@ def predict_from_pool(
 ) -> None:
     """Fill `out` as `predict_prefixes` does.
 
-    `w`, `y` and `out` are in units in which a squared residual is a log likelihood in bits.
+    `w`, `y` and `out` are scaled so that a squared residual is a negative log likelihood in bits.
     """
     align_stack()
     prompts, length, dim = x.shape
@@ -84,12 +85,12 @@ def predict_from_pool(
                 largest = max(largest, logits[slot])
             for k in range(length):
                 example = lane_array(rows[0][k * (dim + 1) :])
-                for slot in range(0, size, 2):  # An odd block ends with a stale member, unused.
+                for slot in range(0, size, 2):  # An odd block computes one extra, unused, value.
                     pair = _predict_pair(w, members[slot], members[slot + 1], example)
                     predictions[slot], predictions[slot + 1] = pair
                 top = max(tops[k], ceil(largest))
-                fade = exp2_of_integer(tops[k] - top)
-                total, weighted, largest = totals[k] * fade, sums[k] * fade, splat(_LOWEST)
+                rescale = exp2_of_integer(tops[k] - top)
+                total, weighted, largest = totals[k] * rescale, sums[k] * rescale, splat(_LOWEST)
                 for slot in range(size):
                     weight = exp2(logits[slot] - top)
                     total += weight
@@ -99,7 +100,7 @@ def predict_from_pool(
                     logits[slot] -= residual * residual
                     largest = max(largest, logits[slot])
                 tops[k], totals[k], sums[k] = top, total, weighted
-                if k >= 7:  # Before that, too few leave to repay the test.
+                if k >= 7:  # Earlier, too few components are dropped to be worth the check.
                     floor = tops[length - 1] - _NEGLIGIBLE_BITS
                     size = _keep_those_above(floor, logits, members, size)
                     if size == 0:

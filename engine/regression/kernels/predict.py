@@ -57,11 +57,11 @@ def predict_prefixes(
             load_example(x, y, first, k, example_rows)
             count_input(belief, mixture, example, 1.0)
             q = shrink_covariance(belief, mixture, example)
-            guess = dot(centre, example, dim)
-            miss = example[dim] - guess
-            gap = predict_and_weigh(belief, mixture, k + 1.0, miss, label_precision(mixture, q))
-            example[dim + 1] = guess + gap
-            move = mixture.delta_w * q * miss
+            prediction = dot(centre, example, dim)
+            residual = example[dim] - prediction
+            gap = predict_and_weigh(belief, mixture, k + 1.0, residual, label_precision(mixture, q))
+            example[dim + 1] = prediction + gap
+            move = mixture.delta_w * q * residual
             for i in range(dim):
                 centre[i] += move * belief.gain[i]
 

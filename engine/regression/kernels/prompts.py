@@ -12,7 +12,7 @@ from engine.simd.random import Stream, chi_square, normal, uniform
 
 
 class Source(NamedTuple):
-    """Where prompts come from. Each draws a row of the tables, and adds the task noise."""
+    """The distribution of test prompts. Each picks a row of the tables and adds task noise."""
 
     mu: np.ndarray
     w: np.ndarray
@@ -35,9 +35,9 @@ class Source(NamedTuple):
 class Prompt(NamedTuple):
     """Each lane's task, its latest input, and how far the anchor's shifted centre is from it.
 
-    The learning error of the anchor is P start_error + noise_shift. Kept in these two parts, it
-    stays accurate however small it gets, and `retrieval_error` does the same for retrieval.
-    A label's *noise* is whatever sets it apart from w'x.
+    The anchor's learning error is P start_error + noise_shift. Storing the two parts separately
+    keeps it accurate however small it gets. For the same reason, `retrieval_error` holds the error
+    and not the centre. A label's *noise* means the label minus w'x, whatever the cause.
     """
 
     stream: Stream
@@ -74,9 +74,9 @@ def open_prompt(stream: Stream, rows: tuple[np.ndarray, ...]) -> Prompt:
 
 @subroutine
 def draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source, row: int) -> None:
-    """Give each lane row `row` of the source's tables, or if that is negative a random row.
+    """Copy row `row` of the source's tables to every lane, or random rows if it is negative.
 
-    The target goes where its error will be.
+    The target w is left in `retrieval_error`, and `set_initial_errors` then turns it into an error.
     """
     dim = source.w.shape[1]
     if row >= 0:
@@ -94,6 +94,7 @@ def draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source, r
 
 @inlined
 def choose(cumulative_weights: np.ndarray, uniform_draw: float) -> int:
+    """Return the first index whose cumulative weight reaches the draw, by binary search."""
     low, high = 0, len(cumulative_weights) - 1
     while low < high:
         middle = (low + high) // 2
@@ -105,7 +106,7 @@ def choose(cumulative_weights: np.ndarray, uniform_draw: float) -> int:
 
 
 @subroutine
-def _scatter(prompt: Prompt, centre: LaneArray, spread: float, dim: int) -> None:
+def _add_task_noise(prompt: Prompt, centre: LaneArray, spread: float, dim: int) -> None:
     if spread > 0:
         for i in range(dim):
             centre[i] += spread * normal(prompt.stream)
@@ -117,14 +118,14 @@ def start_prompt(
 ) -> None:
     dim = len(mixture.anchor_w)
     draw_centres(prompt, rows, source, 0 if len(source.w) == 1 else -1)
-    _scatter(prompt, prompt.mu, source.sigma_mu, dim)
-    _scatter(prompt, prompt.w, source.sigma_w, dim)
-    settle_task(prompt, source, mixture)
+    _add_task_noise(prompt, prompt.mu, source.sigma_mu, dim)
+    _add_task_noise(prompt, prompt.w, source.sigma_w, dim)
+    set_initial_errors(prompt, source, mixture)
 
 
 @subroutine
-def settle_task(prompt: Prompt, source: Source, mixture: AnchoredPrior) -> None:
-    """Work out what follows from each lane's mu, w and target."""
+def set_initial_errors(prompt: Prompt, source: Source, mixture: AnchoredPrior) -> None:
+    """Set the anchor's initial errors and the label noise, from each lane's mu, w and target."""
     dim = len(mixture.anchor_w)
     for i in range(dim):
         prompt.start_error[i] = mixture.anchor_w[i] - prompt.w[i]
@@ -139,7 +140,7 @@ def settle_task(prompt: Prompt, source: Source, mixture: AnchoredPrior) -> None:
 
 @inlined
 def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float) -> Lanes:
-    """The noise of the latest input's label. `weight` is the input's share of the mean noise."""
+    """Draw the noise of the latest input's label. `weight` multiplies the noise's mean."""
     if not source.labels_are_wrong:
         return splat(0.0)
     noise = weight * prompt.label_offset[0]
@@ -152,9 +153,9 @@ def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float) -> Lan
 def draw_mean(
     prompt: Prompt, source: Source, belief: Belief, mixture: AnchoredPrior, root_count: float
 ) -> Lanes:
-    """Draw root_count^2 examples' mean input, times root_count, and return its label's noise.
+    """Draw the mean of root_count^2 inputs, times root_count, and return its label's noise.
 
-    With a count of 1 this is an ordinary example. The inputs join the belief's input sum.
+    With a count of 1 this is an ordinary example. The inputs are added to the belief's input sum.
     """
     x, dim = prompt.x, len(mixture.anchor_w)
     for i in range(dim):
@@ -167,7 +168,10 @@ def draw_mean(
 def draw_shifted_query(
     prompt: Prompt, source: Source, belief: Belief, mixture: AnchoredPrior
 ) -> None:
-    """Draw a query that will not become an example. `count_input` takes it back."""
+    """Draw a query from its own distribution, and add it to the input sum.
+
+    It does not become an example, so the caller removes it afterwards with `count_input`.
+    """
     x, dim = prompt.x, len(mixture.anchor_w)
     for i in range(dim):
         x[i] = source.query_tau_x * normal(prompt.stream) + prompt.mu[i] + source.query_shift[i]
@@ -180,7 +184,8 @@ def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, co
     """Draw a column of the Bartlett factor of `count` inputs' scatter, and its label's noise.
 
     These d columns and the scaled mean give a Gram matrix with the same distribution as the inputs'
-    own, so d + 1 stand-in examples teach exactly what the `count` real ones would.
+    own, so these d + 1 pseudo-examples give the same distribution of posteriors as the `count` real
+    ones.
     """
     x = prompt.x
     x[column] = source.tau_x * sqrt(chi_square(prompt.stream, x, float(count - 1 - column)))
@@ -193,7 +198,7 @@ def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, co
 
 @inlined
 def anchor_error(prompt: Prompt, source: Source, belief: Belief, dim: int) -> Lanes:
-    """The anchor's prediction for the latest input, less that input's noiseless label."""
+    """The anchor's prediction for the latest input, minus that input's noiseless label."""
     error = dot(belief.gain, prompt.start_error, dim)
     if source.labels_are_wrong:
         error += dot(prompt.noise_shift, prompt.x, dim)
@@ -202,10 +207,16 @@ def anchor_error(prompt: Prompt, source: Source, belief: Belief, dim: int) -> La
 
 @inlined
 def shift_anchor(
-    prompt: Prompt, source: Source, belief: Belief, dim: int, step: Lanes, noise: Lanes, miss: Lanes
+    prompt: Prompt,
+    source: Source,
+    belief: Belief,
+    dim: int,
+    step: Lanes,
+    noise: Lanes,
+    residual: Lanes,
 ) -> None:
-    """Move the anchor's centre by step x gain x miss, where miss is label less prediction."""
-    move = step * miss
+    """Move the anchor's centre by step x gain x residual, where residual = label - prediction."""
+    move = step * residual
     for i in range(dim):
         prompt.retrieval_error[i] += move * belief.gain[i]
     if source.labels_are_wrong:

@@ -42,7 +42,7 @@ def _learn_examples(
     count: int,
     stop: np.ndarray,
 ) -> None:
-    """Learn from `count` examples: one by one, or from d + 1 stand-ins if those are fewer."""
+    """Update on `count` examples, or on d + 1 equivalent pseudo-examples if those are fewer."""
     dim = len(mixture.anchor_w)
     jump = count > dim + 1
     for update in range(dim + 1 if jump else count):
@@ -53,9 +53,9 @@ def _learn_examples(
         else:
             noise = draw_mean(prompt, source, belief, mixture, np.sqrt(count) if jump else 1.0)
         q = shrink_covariance(belief, mixture, prompt.x)
-        miss = noise - anchor_error(prompt, source, belief, dim)
-        weigh_label(belief, mixture, miss, label_precision(mixture, q))
-        shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
+        residual = noise - anchor_error(prompt, source, belief, dim)
+        weigh_label(belief, mixture, residual, label_precision(mixture, q))
+        shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, residual)
 
 
 @kernel
@@ -111,11 +111,11 @@ def tally_chunk(
                     tally, prompt, source, belief, mixture, inputs, diagnostic_memory
                 )
 
-            # With q = 0, the query's label teaches nothing.
+            # With q = 0, the query's label leaves the posterior unchanged.
             q = splat(0.0) if source.shifts_query else shrink_covariance(belief, mixture, prompt.x)
             error = anchor_error(prompt, source, belief, dim)
-            miss = noise - error
-            gap = predict_and_weigh(belief, mixture, inputs, miss, label_precision(mixture, q))
+            residual = noise - error
+            gap = predict_and_weigh(belief, mixture, inputs, residual, label_precision(mixture, q))
             learning, retrieval = gap + error, gap + dot(prompt.retrieval_error, prompt.x, dim)
             learning, retrieval = learning * learning, retrieval * retrieval
             if control_memory is not None and coefficients[row, 0] + coefficients[row, 1] > 0:
@@ -127,6 +127,6 @@ def tally_chunk(
                 )
             record_loss(tally, 0, learning)
             record_loss(tally, 1, retrieval)
-            shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
+            shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, residual)
             if source.shifts_query:
                 count_input(belief, mixture, prompt.x, -1.0)

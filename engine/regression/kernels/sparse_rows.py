@@ -9,13 +9,13 @@ from engine.simd.lanes import LaneArray, Lanes, splat
 
 
 class SparseRows(NamedTuple):
-    starts: np.ndarray  # Unsigned, like the columns, which spares Numba its test for negatives.
+    starts: np.ndarray  # Unsigned, like `columns`, so Numba skips its check for negatives.
     columns: np.ndarray
     values: np.ndarray
 
 
 def sparse_rows(matrix: np.ndarray) -> SparseRows:
-    """A stack of matrices becomes one, with their rows in order."""
+    """Compress a matrix, or a stack of matrices with their rows placed one after another."""
     rows = matrix.reshape(-1, matrix.shape[-1])
     starts = np.r_[0, np.count_nonzero(rows, axis=1).cumsum()]
     return SparseRows(

@@ -1,11 +1,12 @@
 """The kernel behind `precision`: both losses at one k, from quasi-random, tilted prompts.
 
 A prompt is a function of standard normals: those of its task, of its query, and of each example's
-input and label noise. A *stratum* draws them from another Gaussian, which favours prompts that
-matter. Each prompt is weighted by its own density over the mixture of its *group* of strata (Owen
-and Zhou, 2000). The examples enter as their mean and a Bartlett factor, as in `prompts.py`.
+input and label noise. A *stratum* draws them from another Gaussian, which favours the rare prompts
+with large losses. A prompt's importance weight is its true density divided by the mixture density
+of its *group* of strata (Owen and Zhou, 2000). The examples enter as their mean and a Bartlett
+factor, as in `prompts.py`.
 
-Each lane is one of `SCRAMBLES` independent replicates, whose scatter gives the standard error.
+Each lane is one of `SCRAMBLES` independent replicates, and their spread gives the standard error.
 """
 
 from typing import NamedTuple
@@ -31,7 +32,7 @@ from engine.regression.kernels.prompts import (
     anchor_error,
     draw_centres,
     open_prompt,
-    settle_task,
+    set_initial_errors,
     shift_anchor,
 )
 from engine.simd.elementary import LOG2_E, dot, exp2
@@ -56,29 +57,32 @@ LOSSES, CONTROLS, CHI_WEIGHT, LOG_RATIOS = 0, 2, 4, 5
 
 
 class Strata(NamedTuple):
-    """Tables with a row for each stratum. A root times standard normals has the covariance."""
+    """Tables with a row for each stratum. A `_root` is a square root of a covariance matrix."""
 
-    source_row: np.ndarray  # Negative for a random one.
+    source_row: np.ndarray  # The task's row in the source, or negative to draw a row at random.
     group: np.ndarray  # (strata, 2): the first stratum of its group, and one past the last.
-    task_mean: np.ndarray  # Of the normals of mu and then of w. No columns if the task is fixed.
+    # The means of mu's normals and then of w's. It has no columns if the task is fixed.
+    task_mean: np.ndarray
     example_mean: np.ndarray
     example_root: np.ndarray
     query_mean: np.ndarray
     query_root: np.ndarray
-    # The log2 of its share times its density ratio is linear in a prompt's sufficient statistics.
+    # log2(a stratum's share x its density ratio) is linear in a prompt's sufficient statistics.
     log_ratio_slopes: np.ndarray
     log_ratio_constant: np.ndarray
-    baselines: np.ndarray  # (strata, risk): taken from each loss before it is weighted.
-    coefficients: np.ndarray  # (risk,): of the control variates.
+    baselines: np.ndarray  # (strata, risk): subtracted from each loss before it is weighted.
+    coefficients: np.ndarray  # (risk,): the multipliers of the control variates.
     k: int
     chi_log_constant: float
 
 
 class Workspace(NamedTuple):
-    normals: LaneArray  # A prompt's own, before the tilt.
-    standard: LaneArray  # Those of one example or query...
-    tilted: LaneArray  # ... and the same after the tilt.
-    statistics: LaneArray  # The task's normals; the examples' sum and Gram matrix; the query's.
+    normals: LaneArray  # All of a prompt's standard normals, before the tilt.
+    standard: LaneArray  # The normals of one example or query, before the tilt.
+    tilted: LaneArray  # The same normals after the tilt.
+    # The task's normals, then the sum and Gram matrix of the examples' normals, then those of the
+    # query's.
+    statistics: LaneArray
     record: LaneArray
 
 
@@ -114,7 +118,7 @@ def _learn_examples(
     work: Workspace,
     stop: np.ndarray,
 ) -> Lanes:
-    """Learn from the scaled mean and the Bartlett columns. Return the chi-squares' log weight."""
+    """Update on the scaled mean and the Bartlett columns. Return the chi-squares' log weight."""
     dim, size, task_size = (
         len(mixture.anchor_w),
         strata.example_mean.shape[1],
@@ -129,8 +133,10 @@ def _learn_examples(
             work.standard[i] = work.normals[used + i - first]
         used += size - first
         if column >= 0:
-            work.standard[first], own = smooth_chi(work.standard[first], strata.k - 1.0 - column)
-            log_weight += own
+            work.standard[first], column_log_weight = smooth_chi(
+                work.standard[first], strata.k - 1.0 - column
+            )
+            log_weight += column_log_weight
         _tilt(work, strata.example_root[stratum], strata.example_mean[stratum], root_count, first)
         _add_statistics(work, task_size, size, root_count)
 
@@ -144,15 +150,15 @@ def _learn_examples(
         if source.labels_ignore_x:
             noise -= dot(prompt.w, x, dim)
         q = shrink_covariance(belief, mixture, x)
-        miss = noise - anchor_error(prompt, source, belief, dim)
-        weigh_label(belief, mixture, miss, label_precision(mixture, q))
-        shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, miss)
+        residual = noise - anchor_error(prompt, source, belief, dim)
+        weigh_label(belief, mixture, residual, label_precision(mixture, q))
+        shift_anchor(prompt, source, belief, dim, mixture.delta_w * q, noise, residual)
     return log_weight
 
 
 @subroutine
 def _importance_weight(strata: Strata, stratum: int, work: Workspace) -> Lanes:
-    """The prompt's own density over that of its group's mixture."""
+    """Return the prompt's true density divided by its group's mixture density."""
     first, end = strata.group[stratum, 0], strata.group[stratum, 1]
     top = splat(-np.inf)
     for peer in range(first, end):
@@ -164,7 +170,7 @@ def _importance_weight(strata: Strata, stratum: int, work: Workspace) -> Lanes:
     total = splat(0.0)
     for peer in range(end - first):
         total += exp2(work.record[LOG_RATIOS + peer] - top)
-    root = exp2(-0.25 * top)  # A fourth root, since exp2 itself stops at 1e-72.
+    root = exp2(-0.25 * top)  # Take a fourth root, because exp2 flushes values below 1e-72 to 0.
     return (root * root) * (root * root) / total
 
 
@@ -188,8 +194,8 @@ def tally_strata(
 ) -> None:
     """Sum each piece's weighted losses into (piece, risk, scramble).
 
-    A piece is a stratum, its first point and one past its last. If `records` has rows, each block
-    of prompts is also written there, for a pilot.
+    A piece is (stratum, first point, one past the last point). If `records` is not empty, each
+    prompt's losses and weights are also written there, for a pilot run to use.
     """
     align_stack()
     belief = open_belief(belief_memory)
@@ -234,7 +240,7 @@ def tally_strata(
             for i in range(task_size // 2):
                 prompt.mu[i] += source.sigma_mu * work.statistics[i]
                 prompt.w[i] += source.sigma_w * work.statistics[dim + i]
-            settle_task(prompt, source, mixture)
+            set_initial_errors(prompt, source, mixture)
             chi = _learn_examples(prompt, source, belief, mixture, strata, stratum, work, stop)
             if has_controls:
                 find_errors(prompt, belief, mixture, float(strata.k), control_memory)

@@ -1,4 +1,4 @@
-"""Running sums over prompts, taken about the first prompt's value so that they do not cancel."""
+"""Running sums over prompts, centred on the first prompt's value to avoid cancellation."""
 
 from typing import NamedTuple
 
