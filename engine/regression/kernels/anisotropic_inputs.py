@@ -4,7 +4,7 @@ import numpy as np
 
 from engine.regression.covariances import isotropic_root
 from engine.regression.kernels.anisotropic_belief import Mixture
-from engine.regression.kernels.anisotropic_prompts import Source
+from engine.regression.kernels.anisotropic_prompts import AnisotropicPromptSource
 from engine.regression.kernels.sparse_rows import sparse_rows
 from engine.regression.model import Prior, Task
 
@@ -27,10 +27,10 @@ def as_mixture(prior: Prior) -> Mixture:
     )
 
 
-def as_source(task: Task, prior: Prior) -> Source:
+def as_source(task: Task, prior: Prior) -> AnisotropicPromptSource:
     tasks = task.law
     query_root = isotropic_root(task.query_tau_x, prior.dim) if task.query_tau_x else task.x_root
-    return Source(
+    return AnisotropicPromptSource(
         mu=tasks.mu.copy(),
         w=tasks.w - prior.w[0],
         target_w=task.retrieval_targets(prior) - prior.w[0],

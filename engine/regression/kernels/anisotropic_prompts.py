@@ -12,7 +12,7 @@ from engine.simd.lanes import LANES, LaneArray, Lanes, lane_array, lane_rows, sp
 from engine.simd.random import Stream, chi_square, normal, uniform
 
 
-class Source(NamedTuple):
+class AnisotropicPromptSource(NamedTuple):
     """The distribution of test prompts, as tables.
 
     Every w is an offset from the prior's first centre. Square roots are stored transposed.
@@ -74,7 +74,9 @@ def rank_of(root: SparseRows) -> int:
 
 
 @subroutine
-def start_prompt(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) -> None:
+def start_prompt(
+    prompt: Prompt, rows: tuple[np.ndarray, ...], source: AnisotropicPromptSource
+) -> None:
     """Draw each lane's task, one lane at a time because components may differ in covariance."""
     dim, rank, roots = len(source.zero_w), source.w_rank, source.w_roots
     prompt.x[0] = uniform(prompt.stream, prompt.x)
@@ -97,7 +99,7 @@ def start_prompt(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source) -
 
 
 @inlined
-def _set_label_offset(prompt: Prompt, source: Source) -> None:
+def _set_label_offset(prompt: Prompt, source: AnisotropicPromptSource) -> None:
     mean, variance = splat(source.label_bias), splat(source.label_noise**2)
     if source.labels_are_random:
         root = source.x_root
@@ -113,7 +115,7 @@ def _set_label_offset(prompt: Prompt, source: Source) -> None:
 
 
 @inlined
-def _label(prompt: Prompt, source: Source, weight: float) -> Lanes:
+def _label(prompt: Prompt, source: AnisotropicPromptSource, weight: float) -> Lanes:
     """Draw the latest input's label. `weight` multiplies the mean of the label's noise."""
     label = dot(prompt.label_w, prompt.x, len(source.zero_w)) + weight * prompt.label_offset[0]
     if source.labels_are_random or source.label_noise > 0:
@@ -129,7 +131,7 @@ def _add_input_noise(prompt: Prompt, root: SparseRows, first: int) -> None:
 
 
 @inlined
-def draw_mean(prompt: Prompt, source: Source, root_count: float) -> Lanes:
+def draw_mean(prompt: Prompt, source: AnisotropicPromptSource, root_count: float) -> Lanes:
     """Draw the mean of root_count^2 inputs, times root_count, and return its label."""
     for i in range(len(source.zero_w)):
         prompt.x[i] = root_count * prompt.mu[i]
@@ -138,14 +140,16 @@ def draw_mean(prompt: Prompt, source: Source, root_count: float) -> Lanes:
 
 
 @subroutine
-def draw_shifted_query(prompt: Prompt, source: Source) -> None:
+def draw_shifted_query(prompt: Prompt, source: AnisotropicPromptSource) -> None:
     for i in range(len(source.zero_w)):
         prompt.x[i] = prompt.mu[i] + source.query_shift[i]
     _add_input_noise(prompt, source.query_root, 0)
 
 
 @subroutine
-def draw_scatter_column(prompt: Prompt, source: Source, count: int, column: int) -> Lanes:
+def draw_scatter_column(
+    prompt: Prompt, source: AnisotropicPromptSource, count: int, column: int
+) -> Lanes:
     """Draw a column of the Bartlett factor of `count` inputs' scatter, and return its label."""
     length = sqrt(chi_square(prompt.stream, prompt.x, float(count - 1 - column)))
     for i in range(len(source.zero_w)):

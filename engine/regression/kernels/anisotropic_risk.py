@@ -14,8 +14,8 @@ from engine.regression.kernels.anisotropic_belief import (
 )
 from engine.regression.kernels.anisotropic_diagnostics import record_diagnostics
 from engine.regression.kernels.anisotropic_prompts import (
+    AnisotropicPromptSource,
     Prompt,
-    Source,
     draw_mean,
     draw_scatter_column,
     draw_shifted_query,
@@ -40,7 +40,12 @@ from engine.simd.random import open_stream, seed_stream
 
 @subroutine
 def _learn_examples(
-    prompt: Prompt, source: Source, belief: Belief, mixture: Mixture, count: int, stop: np.ndarray
+    prompt: Prompt,
+    source: AnisotropicPromptSource,
+    belief: Belief,
+    mixture: Mixture,
+    count: int,
+    stop: np.ndarray,
 ) -> None:
     """Update on `count` examples, or on rank + 1 equivalent pseudo-examples if those are fewer."""
     rank = rank_of(source.x_root)
@@ -69,7 +74,7 @@ def _noiseless_label(w: LaneArray, x: LaneArray, dim: int) -> Lanes:
 @kernel
 def tally_chunk(
     mixture: Mixture,
-    source: Source,
+    source: AnisotropicPromptSource,
     target: int,
     ks: np.ndarray,
     seed: int,

@@ -7,7 +7,7 @@ Let u be the posterior mean of w before the query is seen, minus the target. The
 import numpy as np
 
 from engine.regression.kernels.belief import AnchoredPrior, Belief, apply_covariance, mean_offset
-from engine.regression.kernels.prompts import Prompt, Source
+from engine.regression.kernels.prompts import Prompt, PromptSource
 from engine.simd.elementary import dot
 from engine.simd.jit import subroutine
 from engine.simd.lanes import LaneArray, Lanes, lane_array, lane_rows, splat
@@ -38,7 +38,7 @@ def find_errors(
 
 
 @subroutine
-def control(prompt: Prompt, source: Source, error: LaneArray) -> Lanes:
+def control(prompt: Prompt, source: PromptSource, error: LaneArray) -> Lanes:
     """(u'x)^2 - u'S u for the latest input."""
     dim, at_mean = len(source.query_shift), splat(0.0)
     for i in range(dim):

@@ -8,7 +8,7 @@ from engine.regression.kernels.belief import (
     apply_covariance,
     input_precision,
 )
-from engine.regression.kernels.prompts import Prompt, Source
+from engine.regression.kernels.prompts import Prompt, PromptSource
 from engine.regression.kernels.quantities import BY_COMPONENT, BY_K
 from engine.regression.kernels.tally import Tally, record
 from engine.simd.elementary import LN_2, exp2
@@ -28,7 +28,7 @@ def diagnostic_rows(components: int, dim: int) -> tuple[np.ndarray, ...]:
 def record_diagnostics(
     tally: Tally,
     prompt: Prompt,
-    source: Source,
+    source: PromptSource,
     belief: Belief,
     mixture: AnchoredPrior,
     inputs: float,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.regression.kernels.belief import AnchoredPrior
-from engine.regression.kernels.prompts import Source
+from engine.regression.kernels.prompts import PromptSource
 from engine.regression.model import Prior, Task
 
 
@@ -27,9 +27,9 @@ def anchored_prior(prior: Prior, anchor: int) -> AnchoredPrior:
     )
 
 
-def as_source(task: Task, prior: Prior) -> Source:
+def as_source(task: Task, prior: Prior) -> PromptSource:
     tasks, random = task.law, task.labels == "random"
-    return Source(
+    return PromptSource(
         tasks.mu.copy(),
         tasks.w.copy(),
         task.retrieval_targets(prior).copy(),

@@ -11,7 +11,7 @@ from engine.simd.lanes import LANES, LaneArray, Lanes, lane_array, lane_rows, sp
 from engine.simd.random import Stream, chi_square, normal, uniform
 
 
-class Source(NamedTuple):
+class PromptSource(NamedTuple):
     """The distribution of test prompts. Each picks a row of the tables and adds task noise."""
 
     mu: np.ndarray
@@ -73,7 +73,9 @@ def open_prompt(stream: Stream, rows: tuple[np.ndarray, ...]) -> Prompt:
 
 
 @subroutine
-def draw_centres(prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source, row: int) -> None:
+def draw_centres(
+    prompt: Prompt, rows: tuple[np.ndarray, ...], source: PromptSource, row: int
+) -> None:
     """Copy row `row` of the source's tables to every lane, or random rows if it is negative.
 
     The target w is left in `retrieval_error`, and `set_initial_errors` then turns it into an error.
@@ -114,7 +116,7 @@ def _add_task_noise(prompt: Prompt, centre: LaneArray, spread: float, dim: int) 
 
 @subroutine
 def start_prompt(
-    prompt: Prompt, rows: tuple[np.ndarray, ...], source: Source, mixture: AnchoredPrior
+    prompt: Prompt, rows: tuple[np.ndarray, ...], source: PromptSource, mixture: AnchoredPrior
 ) -> None:
     dim = len(mixture.anchor_w)
     draw_centres(prompt, rows, source, 0 if len(source.w) == 1 else -1)
@@ -124,7 +126,7 @@ def start_prompt(
 
 
 @subroutine
-def set_initial_errors(prompt: Prompt, source: Source, mixture: AnchoredPrior) -> None:
+def set_initial_errors(prompt: Prompt, source: PromptSource, mixture: AnchoredPrior) -> None:
     """Set the anchor's initial errors and the label noise, from each lane's mu, w and target."""
     dim = len(mixture.anchor_w)
     for i in range(dim):
@@ -139,7 +141,7 @@ def set_initial_errors(prompt: Prompt, source: Source, mixture: AnchoredPrior) -
 
 
 @inlined
-def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float) -> Lanes:
+def _label_noise(prompt: Prompt, source: PromptSource, dim: int, weight: float) -> Lanes:
     """Draw the noise of the latest input's label. `weight` multiplies the noise's mean."""
     if not source.labels_are_wrong:
         return splat(0.0)
@@ -151,7 +153,7 @@ def _label_noise(prompt: Prompt, source: Source, dim: int, weight: float) -> Lan
 
 @inlined
 def draw_mean(
-    prompt: Prompt, source: Source, belief: Belief, mixture: AnchoredPrior, root_count: float
+    prompt: Prompt, source: PromptSource, belief: Belief, mixture: AnchoredPrior, root_count: float
 ) -> Lanes:
     """Draw the mean of root_count^2 inputs, times root_count, and return its label's noise.
 
@@ -166,7 +168,7 @@ def draw_mean(
 
 @subroutine
 def draw_shifted_query(
-    prompt: Prompt, source: Source, belief: Belief, mixture: AnchoredPrior
+    prompt: Prompt, source: PromptSource, belief: Belief, mixture: AnchoredPrior
 ) -> None:
     """Draw a query from its own distribution, and add it to the input sum.
 
@@ -180,7 +182,9 @@ def draw_shifted_query(
 
 
 @subroutine
-def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, column: int) -> Lanes:
+def draw_scatter_column(
+    prompt: Prompt, source: PromptSource, dim: int, count: int, column: int
+) -> Lanes:
     """Draw a column of the Bartlett factor of `count` inputs' scatter, and its label's noise.
 
     These d columns and the scaled mean give a Gram matrix with the same distribution as the inputs'
@@ -197,7 +201,7 @@ def draw_scatter_column(prompt: Prompt, source: Source, dim: int, count: int, co
 
 
 @inlined
-def anchor_error(prompt: Prompt, source: Source, belief: Belief, dim: int) -> Lanes:
+def anchor_error(prompt: Prompt, source: PromptSource, belief: Belief, dim: int) -> Lanes:
     """The anchor's prediction for the latest input, minus that input's noiseless label."""
     error = dot(belief.gain, prompt.start_error, dim)
     if source.labels_are_wrong:
@@ -208,7 +212,7 @@ def anchor_error(prompt: Prompt, source: Source, belief: Belief, dim: int) -> La
 @inlined
 def shift_anchor(
     prompt: Prompt,
-    source: Source,
+    source: PromptSource,
     belief: Belief,
     dim: int,
     step: Lanes,

@@ -17,7 +17,7 @@ from engine.regression.kernels.control import control, find_errors
 from engine.regression.kernels.diagnostics import record_diagnostics
 from engine.regression.kernels.prompts import (
     Prompt,
-    Source,
+    PromptSource,
     anchor_error,
     draw_mean,
     draw_scatter_column,
@@ -36,7 +36,7 @@ from engine.simd.random import open_stream, seed_stream
 @subroutine
 def _learn_examples(
     prompt: Prompt,
-    source: Source,
+    source: PromptSource,
     belief: Belief,
     mixture: AnchoredPrior,
     count: int,
@@ -61,7 +61,7 @@ def _learn_examples(
 @kernel
 def tally_chunk(
     mixture: AnchoredPrior,
-    source: Source,
+    source: PromptSource,
     ks: np.ndarray,
     seed: int,
     chunk: int,

@@ -28,7 +28,7 @@ from engine.regression.kernels.belief import (
 from engine.regression.kernels.control import control, find_errors
 from engine.regression.kernels.prompts import (
     Prompt,
-    Source,
+    PromptSource,
     anchor_error,
     draw_centres,
     open_prompt,
@@ -110,7 +110,7 @@ def _add_statistics(work: Workspace, place: int, size: int, times: float) -> Non
 @subroutine
 def _learn_examples(
     prompt: Prompt,
-    source: Source,
+    source: PromptSource,
     belief: Belief,
     mixture: AnchoredPrior,
     strata: Strata,
@@ -177,7 +177,7 @@ def _importance_weight(strata: Strata, stratum: int, work: Workspace) -> Lanes:
 @kernel
 def tally_strata(
     mixture: AnchoredPrior,
-    source: Source,
+    source: PromptSource,
     strata: Strata,
     directions: np.ndarray,
     seed: int,

@@ -20,7 +20,7 @@ from engine.regression.kernels.belief import AnchoredPrior, belief_rows
 from engine.regression.kernels.control import control_rows
 from engine.regression.kernels.diagnostics import diagnostic_rows
 from engine.regression.kernels.inputs import anchored_prior, as_source
-from engine.regression.kernels.prompts import Source, prompt_rows
+from engine.regression.kernels.prompts import PromptSource, prompt_rows
 from engine.regression.kernels.quantities import quantity_count
 from engine.regression.kernels.risk import tally_chunk
 from engine.regression.model import Prior
@@ -91,12 +91,14 @@ class Simulation:
         return 8 * (busy * rows * LANES + tables * np.prod(self.shape) + 6 * dim * components)
 
     @cached_property
-    def _model(self) -> tuple[AnchoredPrior, Source]:
+    def _model(self) -> tuple[AnchoredPrior, PromptSource]:
         config = self.config
         return anchored_prior(config.prior, config.target), as_source(config.task, config.prior)
 
     @cached_property
-    def _anisotropic_model(self) -> tuple[anisotropic_belief.Mixture, anisotropic_prompts.Source]:
+    def _anisotropic_model(
+        self,
+    ) -> tuple[anisotropic_belief.Mixture, anisotropic_prompts.AnisotropicPromptSource]:
         prior, task = self.config.prior, self.config.task
         return anisotropic_inputs.as_mixture(prior), anisotropic_inputs.as_source(task, prior)
 

@@ -12,7 +12,7 @@ from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.belief import AnchoredPrior, belief_rows
 from engine.regression.kernels.control import control_rows
 from engine.regression.kernels.inputs import anchored_prior, as_source
-from engine.regression.kernels.prompts import Source, prompt_rows
+from engine.regression.kernels.prompts import PromptSource, prompt_rows
 from engine.regression.kernels.strata import LOG_RATIOS, SCRAMBLES, Strata, tally_strata
 from engine.simd.elementary import LOG2_E
 from engine.simd.lanes import LANES, aligned_zeros, lane_rows
@@ -78,7 +78,7 @@ class Design:
         return np.sum([group.weight * group.baselines for group in self.groups], axis=0)
 
     @cached_property
-    def _model(self) -> tuple[AnchoredPrior, Source]:
+    def _model(self) -> tuple[AnchoredPrior, PromptSource]:
         config = self.config
         source, weights = as_source(config.task, config.prior), config.task.law.weights.copy()
         weights[[group.row for group in self.groups if group.row >= 0]] = 0
