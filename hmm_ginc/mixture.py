@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.core.resources import check_memory, ordered_map
 from engine.simd.lanes import OCTET, aligned_zeros
-from hmm_ginc.kernels.forward import GROUP, Chains, Sequences, forward
+from hmm_ginc.kernels.forward import GROUP, Chains, PackedSequences, forward
 from hmm_ginc.model import GincModel
 
 _TOKENS_PER_CHUNK = 2**17
@@ -134,7 +134,9 @@ class Mixture:
     ) -> Inference:
         bounds = np.cumsum([0, *map(len, chunk)])
         tokens = chunk.ravel() if isinstance(chunk, np.ndarray) else np.concatenate(chunk)
-        sequences = Sequences(np.require(tokens, np.int64, ["C", "W"]), bounds, every_position)
+        sequences = PackedSequences(
+            np.require(tokens, np.int64, ["C", "W"]), bounds, every_position
+        )
         prefixes = len(chunk) + (len(tokens) if every_position else 0)
         mantissas, exponents, weights = aligned_zeros(3, len(self._blocks), prefixes, OCTET)
         scratch = aligned_zeros(2, self._max_states_per_token, OCTET)

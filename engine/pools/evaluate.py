@@ -13,7 +13,7 @@ from engine.core.moments import Moments
 from engine.core.resources import check_memory
 from engine.core.seeds import LAST_TOKENS, NEW_MEMBERS, TEST, generator, uniform_rows
 from engine.pools.config import PoolConfig
-from engine.pools.pool import Sequences
+from engine.pools.pool import PoolSequences
 from engine.pools.predictors import Bayes
 from engine.pools.settings import Length, Prompts
 from engine.problems.inputs import Tokens
@@ -86,7 +86,7 @@ def resized(config: PoolConfig, **sizes: Any) -> PoolConfig:
     return config._replace(**{name: size for name, size in sizes.items() if size is not None})
 
 
-def sequences_of(config: PoolConfig, pool: str) -> Iterator[Sequences]:
+def sequences_of(config: PoolConfig, pool: str) -> Iterator[PoolSequences]:
     """The config's prompts, in batches of a few megabytes."""
     members, length = config.pool, config.length
     size = max(1, _ENTRIES_PER_BATCH // ((length + members.rows.shape[1]) * members.symbols))
@@ -94,7 +94,7 @@ def sequences_of(config: PoolConfig, pool: str) -> Iterator[Sequences]:
         count = min(size, config.prompts - first)
         if pool == "seen":
             tokens, member = members.draw((config.seed, TEST), range(first, first + count), length)
-            yield Sequences(tokens, member, members.truth(member, tokens))
+            yield PoolSequences(tokens, member, members.truth(member, tokens))
         else:
             rng = generator((config.seed, NEW_MEMBERS, index))
             yield members.draw_new(rng, config.alpha, count, length)

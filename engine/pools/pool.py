@@ -13,7 +13,7 @@ from engine.pools.stationary import long_run
 _SMALLEST_DRAW = 1e-300  # A Dirichlet draw is never 0, but at a small alpha it may underflow.
 
 
-class Sequences(NamedTuple):
+class PoolSequences(NamedTuple):
     tokens: np.ndarray  # (prompts, length)
     member: np.ndarray  # (prompts,): the chain or urn behind each.
     truth: np.ndarray  # (prompts, length, symbols): its distribution of the next token.
@@ -87,7 +87,7 @@ class Pool:
 
     def draw_new(
         self, rng: np.random.Generator, alpha: float, count: int, length: int
-    ) -> Sequences:
+    ) -> PoolSequences:
         """Sequences of fresh members. Where starts were given, each borrows one from the pool."""
         rows = dirichlet(rng, alpha, (count, *self.rows.shape[1:]))
         start = self.given_start
@@ -95,4 +95,4 @@ class Pool:
             start = start[self.members_at(rng.random(count))]
         fresh, members = Pool(rows, np.ones(count), start), np.arange(count)
         tokens = fresh.tokens_at(members, rng.random((count, length)))
-        return Sequences(tokens, np.full(count, -1), fresh.truth(members, tokens))
+        return PoolSequences(tokens, np.full(count, -1), fresh.truth(members, tokens))

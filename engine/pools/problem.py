@@ -17,7 +17,7 @@ from engine.core.seeds import TRAINING, VALIDATION
 from engine.pools import training_presets
 from engine.pools.config import CHAINS, URNS, Family, PoolConfig, read_pool_stack, resolve
 from engine.pools.evaluate import PoolName, compare_pool, evaluate_pool, resized, sequences_of
-from engine.pools.pool import Sequences
+from engine.pools.pool import PoolSequences
 from engine.pools.predictors import Reference, references
 from engine.pools.settings import Length
 from engine.problems.built_in import BuiltInProblem
@@ -78,11 +78,11 @@ class PoolProblem:
         *,
         pool: Choice[PoolName] = "seen",
         seed: Seed | None = None,
-    ) -> Sequences:
+    ) -> PoolSequences:
         """The prompts that `evaluate` uses: their `tokens`, `member` (-1 if new) and `truth`."""
         check_memory(24 * prompts * length * self.config.pool.symbols, f"{prompts:,} prompts")
         config = resized(self.config, prompts=prompts, length=length, seed=seed)
-        return Sequences(*map(np.concatenate, zip(*sequences_of(config, pool), strict=True)))
+        return PoolSequences(*map(np.concatenate, zip(*sequences_of(config, pool), strict=True)))
 
     compare = compare_pool
 

@@ -47,7 +47,7 @@ class Chains(NamedTuple):
     safe_steps: int  # Steps between rescalings.
 
 
-class Sequences(NamedTuple):
+class PackedSequences(NamedTuple):
     """Token sequences of any lengths, concatenated into one array."""
 
     tokens: np.ndarray
@@ -127,7 +127,7 @@ def _add_state_distribution(
 @kernel
 def forward(
     chains: Chains,
-    sequences: Sequences,
+    sequences: PackedSequences,
     mantissas: np.ndarray,
     exponents: np.ndarray,
     weights: np.ndarray,
