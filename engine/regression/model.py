@@ -280,10 +280,10 @@ class Task:
         if self.x_covariance is not None:
             if self.tau_x is not None:
                 raise MismatchError("x_covariance", "contradicts tau_x; give only one of them")
-            check_shape("x_covariance", self.x_covariance, self.law.dim)
+            check_shape("x_covariance", self.x_covariance, self.distribution.dim)
             vars(self)["x_root"] = square_roots("x_covariance", self.x_covariance)[0]
         if self.prior and self.shift == "scaled-w":
-            vars(self)["law"] = _with_scaled_w(self.prior, self.scale or DEFAULT_SCALE)
+            vars(self)["distribution"] = _with_scaled_w(self.prior, self.scale or DEFAULT_SCALE)
 
     def _check_shift(self) -> None:
         for key, shifts in (("scale", SCALED), ("shift_seed", ROTATED)):
@@ -306,7 +306,7 @@ class Task:
         if self.tau_x is not None or self.x_covariance is not None:
             inputs = {}
         elif self.shift in ROTATED:
-            shape = rotated_covariance(self.shift, self.law.dim, self.shift_seed or 0)
+            shape = rotated_covariance(self.shift, self.distribution.dim, self.shift_seed or 0)
             inputs = {"x_covariance": shape * (prior.x_variance if prior else 1)}
         elif prior and prior.x_covariance is not None:
             inputs = {
@@ -328,19 +328,24 @@ class Task:
         return task
 
     @cached_property
-    def law(self) -> Prior:
+    def distribution(self) -> Prior:
         """The distribution of (mu, w), as a `Prior`. For a fixed task it is a point mass."""
         return self.prior or Prior(self.mu[None], self.w[None], sigma_mu=0, sigma_w=0)
+
+    @property
+    def law(self) -> Prior:
+        """Another name for `distribution`."""
+        return self.distribution
 
     @cached_property
     def x_root(self) -> np.ndarray:
         """A square root of the inputs' covariance, as (d, rank)."""
-        return isotropic_root(self.tau_x, self.law.dim)
+        return isotropic_root(self.tau_x, self.distribution.dim)
 
     @property
     def is_isotropic(self) -> bool:
         """Whether every spread is one number."""
-        return self.x_covariance is None and self.law.w_covariance is None
+        return self.x_covariance is None and self.distribution.w_covariance is None
 
     @property
     def query_spread(self) -> float:
@@ -362,10 +367,10 @@ class Task:
 
         Returns
         -------
-        ndarray, shape (law.components, d)
-            One w for each component of `law`.
+        ndarray, shape (distribution.components, d)
+            One w for each component of `distribution`.
         """
-        return self.law.w if self.prior else prior.w[[self.target_in(prior)]]
+        return self.distribution.w if self.prior else prior.w[[self.target_in(prior)]]
 
     def target_in(self, prior: Prior) -> int:
         """Check that the task fits a prior, and return the component to retrieve.

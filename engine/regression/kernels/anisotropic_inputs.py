@@ -28,7 +28,7 @@ def as_mixture(prior: Prior) -> Mixture:
 
 
 def as_source(task: Task, prior: Prior) -> AnisotropicPromptSource:
-    tasks = task.law
+    tasks = task.distribution
     query_root = isotropic_root(task.query_tau_x, prior.dim) if task.query_tau_x else task.x_root
     return AnisotropicPromptSource(
         mu=tasks.mu.copy(),

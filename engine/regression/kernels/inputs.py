@@ -28,7 +28,7 @@ def anchored_prior(prior: Prior, anchor: int) -> AnchoredPrior:
 
 
 def as_source(task: Task, prior: Prior) -> PromptSource:
-    tasks, random = task.law, task.labels == "random"
+    tasks, random = task.distribution, task.labels == "random"
     return PromptSource(
         tasks.mu.copy(),
         tasks.w.copy(),

@@ -116,7 +116,7 @@ def _check_fits(count: int, length: int, prior: Prior) -> None:
 
 def draw_prompts(prior: Prior, task: Task, count: int, length: int, seed: SeedLike) -> Prompts:
     rng = generator(seed)
-    component, mu, w = _draw_tasks(task.law, count, rng)
+    component, mu, w = _draw_tasks(task.distribution, count, rng)
 
     def inputs(shift: float | np.ndarray = 0.0, spread: float | None = task.tau_x) -> np.ndarray:
         if spread is None:

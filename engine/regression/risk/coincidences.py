@@ -42,7 +42,7 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
 
     The events are ranges of the least eigenvalue of the standardised inputs' Gram matrix.
     """
-    prior, task, tasks = config.prior, config.task, config.task.law
+    prior, task, tasks = config.prior, config.task, config.task.distribution
     variance = input_variance(task)
     if (strength := prior.delta_w * variance) <= 1:  # The prior then bounds every loss.
         return

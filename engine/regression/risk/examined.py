@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 2**16
 @lru_cache(maxsize=2)
 def examined_tasks(config: RiskConfig) -> tuple[np.ndarray, np.ndarray]:
     """The heaviest, most outlying and most confusable ones, and how many each stands for."""
-    tasks = config.task.law
+    tasks = config.task.distribution
     if tasks.components <= MAX_TASKS:
         return np.arange(tasks.components), np.ones(tasks.components)
     offsets = tasks.w - np.einsum("m,md->d", tasks.weights, tasks.w)
@@ -32,14 +32,14 @@ def examined_tasks(config: RiskConfig) -> tuple[np.ndarray, np.ndarray]:
 
 def others_examined(config: RiskConfig) -> int:
     """How many wrong components are examined for each task."""
-    tasks = min(config.task.law.components, MAX_TASKS)
+    tasks = min(config.task.distribution.components, MAX_TASKS)
     return min(config.prior.components - 1, _MAX_OTHERS, _MAX_PAIRS // tasks)
 
 
 @np.errstate(divide="ignore")
 def _most_confusable(config: RiskConfig) -> np.ndarray:
     """The tasks whose mistakes add most by a Bhattacharyya bound, at a middle k and the last."""
-    prior, tasks = config.prior, config.task.law
+    prior, tasks = config.prior, config.task.distribution
     if tasks.components * prior.components > _MAX_PAIRS_SEARCHED:
         return np.empty(0, np.int64)
     ks = config.k[[len(config.k) // 2, -1], None, None]

@@ -47,7 +47,7 @@ class TaskCentre:
 
     def __init__(self, config: RiskConfig, row: int, ks: np.ndarray) -> None:
         self.prior, self.task = config.prior, config.task
-        prior, task, tasks = config.prior, config.task, config.task.law
+        prior, task, tasks = config.prior, config.task, config.task.distribution
         self.k = ks.astype(float)[:, None]
         self.mu, true_w = tasks.mu[row], tasks.w[row]
         self.w = true_w if task.labels == "clean" else np.zeros(prior.dim)
@@ -117,7 +117,7 @@ class TaskCentre:
         return Shifted(components[None], error[None], (moment - with_noise)[None], moment[None])
 
     def log_odds(self, favoured: Shifted, others: Shifted) -> LogOdds:
-        prior, task, tasks = self.prior, self.task, self.task.law
+        prior, task, tasks = self.prior, self.task, self.task.distribution
         (own_a, linear_a, a), (own_b, linear_b, b) = map(self._log_weight, (favoured, others))
         toward = self.input_precision[..., None] * (
             prior.mu[others.component] - prior.mu[favoured.component]

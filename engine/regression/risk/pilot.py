@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 
 def pilot_operations(config: RiskConfig, k: int) -> float:
     """At most about what `make_plan` costs."""
-    groups = min(config.task.law.components, MAX_TASKS + 1)
+    groups = min(config.task.distribution.components, MAX_TASKS + 1)
     strata = groups * (1 + others_examined(config))
     points = 3 * _MIN_POINTS * strata + _PILOT_POINTS + 2 * _TRIAL_POINTS
     in_python = _PYTHON_SECONDS_PER_GROUP * OPERATIONS_PER_SECOND * (groups + strata / 8)

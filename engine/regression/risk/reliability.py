@@ -57,7 +57,7 @@ def prompts_for_misleading(
 ) -> np.ndarray:
     """With `only_the_rest`, the prompts all come from tasks that `examined_tasks` leaves out."""
     rows, counts = examined_tasks(config)
-    weights = config.task.law.weights[rows] * (counts - only_the_rest)
+    weights = config.task.distribution.weights[rows] * (counts - only_the_rest)
     size = max(config.prior.components, (others_examined(config) + 1) * (config.prior.dim + 16))
     step, parts = max(1, _ENTRIES_AT_ONCE // size), []
     for start in range(0, len(ks), step):
@@ -82,7 +82,7 @@ def _with_mean_variances(config: RiskConfig) -> RiskConfig:
         return Prior(prior.mu, prior.w, prior.weights, *spreads)
 
     task = config.task
-    tasks = {"prior": isotropic(task.law)} if task.prior else {"target": config.target}
+    tasks = {"prior": isotropic(task.distribution)} if task.prior else {"target": config.target}
     tau_x = max(input_variance(task) ** 0.5, 1 / MAX_SCALE)
     same = ("mu", "w", "label_noise", "labels", "label_bias", "query_shift", "query_tau_x")
     keys: dict[str, Any] = {key: getattr(task, key) for key in same}

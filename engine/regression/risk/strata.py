@@ -80,7 +80,10 @@ class Design:
     @cached_property
     def _model(self) -> tuple[AnchoredPrior, PromptSource]:
         config = self.config
-        source, weights = as_source(config.task, config.prior), config.task.law.weights.copy()
+        source, weights = (
+            as_source(config.task, config.prior),
+            config.task.distribution.weights.copy(),
+        )
         weights[[group.row for group in self.groups if group.row >= 0]] = 0
         rest = np.cumsum(weights)
         source = source._replace(cumulative_weights=rest / (rest[-1] or 1))

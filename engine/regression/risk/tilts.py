@@ -75,13 +75,13 @@ class Tilts:
     def __init__(self, config: RiskConfig, k: int, rough_risk: float) -> None:
         self.config, self.k = config, k
         self.tasks = {row: _TaskTilts(config, row, k) for row in examined_tasks(config)[0].tolist()}
-        weights = config.task.law.weights
+        weights = config.task.distribution.weights
         added = sum(weights[row] * task.rare.risk.sum() for row, task in self.tasks.items())
         self.least_risk = _NEGLIGIBLE * (config.precision or 1) * max(rough_risk, added)
 
     def design(self, query_width: float) -> Design:
         """With equal shares and no control variates. Queries widen along up to three directions."""
-        tasks, groups = self.config.task.law, []
+        tasks, groups = self.config.task.distribution, []
         task_size = 2 * tasks.dim if tasks.sigma_mu or tasks.sigma_w else 0
         sizes = max(1, _MAX_BRACKETED // len(self.tasks)), task_size, query_width
         for row, task in self.tasks.items():
