@@ -151,7 +151,7 @@ def run_one_per_worker(client: Any, jobs: Iterable[Any]) -> Generator[Any, None,
                 idle = [None]
             for address in idle[: max(0, max(1, len(workers)) - len(running))]:
                 if job:
-                    work = partial(_alone, pickle.dumps(job), places.get(address, 0))
+                    work = partial(_run_exclusively, pickle.dumps(job), places.get(address, 0))
                     running[address] = client.submit(
                         run_on_worker,
                         identity(),
@@ -176,7 +176,7 @@ def _numbered(addresses: list[str], known: dict[str, int]) -> dict[str, int]:
     return places
 
 
-def _alone(job: bytes, place: int, stop: Any) -> Any:
+def _run_exclusively(job: bytes, place: int, stop: Any) -> Any:
     from distributed import get_worker
 
     with _WHOLE_PROCESS:  # torch's threads and random state belong to the process.
