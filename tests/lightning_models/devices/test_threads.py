@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import iclbayes
 from engine.core import resources
 from engine.sweeps.cluster import connected
+from iclbayes.training_configs import load_train_config
 from lightning_models.devices import openmp, threads
 from lightning_models.devices.threads import torch_threads
 from lightning_models.distributed.launchers import Launcher
-from lightning_models.training.config import load_train_config
 from lightning_models.training.fit import threads_per_process
 from tests.lightning_models.training import tiny
 from tests.support import wait_until
