@@ -58,6 +58,8 @@ def native_threads():
 
 
 def test_extra_threads_sleep_exactly_while_cores_are_short(free_cores):
+    if any(each["prefix"] in ("libomp", "libiomp") for each in threadpool_info()):
+        pytest.skip("only GNU's OpenMP ends a team's threads")
     torch.set_num_threads(2)
     torch.ones(2**16)  # This starts the threads that compute.
     before = native_threads()
