@@ -137,7 +137,7 @@ def _as_settings(model: GincModel) -> dict[str, Any]:
 
 
 def is_dataset(source: Any, presets: Collection[str] = PRESETS) -> bool:
-    """Whether it names a dataset's folder. A preset's name comes before any other folder."""
+    """Whether `source` is a dataset's folder. One named like a preset must hold parameters."""
     if not is_folder(source):
         return False
     files = (user_path(source) / name for name in (PARAMETERS_FILE, _PUBLISHED_PARAMETERS))
@@ -184,14 +184,17 @@ def load_ginc(
 
 
 def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterable[str]:
-    """`published` and your own matrices each describe a whole model."""
+    """Return the earlier keys to drop: all of them, if the later layer gives a whole model.
+
+    The preset `published` gives a whole model, and so do a user's own matrices.
+    """
     if later.values.get("preset") == "published" or "model.memory" in later.values:
         return earlier.values
     return ()
 
 
 def read_ginc_stack(stack: Stack) -> ConfigLayer:
-    """Check and merge all that the user gave. A `GincModel` may stand for its section."""
+    """Check and merge all that the user gave. A `GincModel` may replace the `model` section."""
 
     def read(document: Document) -> ConfigLayer:
         if isinstance(own := document.data.get("model"), GincModel):
@@ -262,7 +265,7 @@ def _from_folder(folder: Path) -> GincConfig:
                 f"{folder}: not a complete GINC dataset; it has no {PARAMETERS_FILE}. For Xie et "
                 "al.'s own files, give the preset 'published' as the dataset: it has their matrices"
             )
-        # The published matrices, whose second half is held out.
+        # In the published matrices, the second half of the concepts is held out.
         matrices = read_document(folder / _PUBLISHED_PARAMETERS)
         held_out = len(matrices.data.get("property_transition") or ()) // 2
         settings = {"model": {"held_out_concepts": held_out, **matrices.data}}

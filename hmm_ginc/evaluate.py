@@ -33,7 +33,7 @@ _MEANS = {
     "accuracy_with_unanswerable": "accuracy as published: unanswerable prompts count, labelled /",
 }
 _POSTERIOR = list(_MEANS).index("true_concept_posterior")
-_DOUBT = len(_MEANS)  # 1 minus that posterior is tallied too, for its flag.
+_COMPLEMENT = len(_MEANS)  # 1 minus that posterior is tallied too, for its flag.
 LONG_NAMES = {
     **_MEANS,
     "true_concept_posterior_unreliable": "a few rare prompts dominate the mean",
@@ -189,12 +189,14 @@ def _score_cell(
                 losses = -np.log(prediction.probabilities[np.arange(len(labels)), labels])
                 samples = credit, losses, prediction.true_concept, 1.0 - possible
                 as_published = prediction.credit(labels, with_unanswerable=True)
-                doubt = np.maximum(1 - prediction.true_concept[counted], 0)
-                for row, sample in enumerate([*(s[counted] for s in samples), as_published, doubt]):
+                complement = np.maximum(1 - prediction.true_concept[counted], 0)
+                for row, sample in enumerate(
+                    [*(s[counted] for s in samples), as_published, complement]
+                ):
                     if len(sample):
                         parts[row, column].append(Moments.of(sample))
     for (row, column), moments in parts.items():
-        if row == _DOUBT:
+        if row == _COMPLEMENT:
             name, posterior = predictor_set.names[column], combine(parts[_POSTERIOR, column])
             flags[column] = _is_unreliable(predictor_set, name, posterior, combine(moments))
         elif any(np.isinf(part.mean) for part in moments):
@@ -205,12 +207,14 @@ def _score_cell(
     return scored
 
 
-def _is_unreliable(predictors: PredictorSet, name: str, posterior: Moments, doubt: Moments) -> bool:
-    """A mean posterior of exactly 0 or 1 is right only if the predictor has no other choice."""
+def _is_unreliable(
+    predictors: PredictorSet, name: str, posterior: Moments, complement: Moments
+) -> bool:
+    """Flag a mean posterior that rare prompts dominate, or that is exactly 0 or 1 by chance."""
     weighed = predictors.concepts_weighed_by(name)
     can_be_right = predictors.config.prompt_concepts(predictors.kind).start in weighed
     return bool(
-        unreliable_probability(posterior, doubt)
+        unreliable_probability(posterior, complement)
         or (never_seen(posterior.mean) and can_be_right)
-        or (never_seen(doubt.mean) and len(weighed) > 1)
+        or (never_seen(complement.mean) and len(weighed) > 1)
     )

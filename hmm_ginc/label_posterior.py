@@ -1,8 +1,9 @@
 """The exact distribution of a prompt's default label.
 
-That label is the likeliest next token under the prompt's own concept and start property. Call
-such a pair a hypothesis. Each fixes the label, so each votes for one token with its posterior
-weight. The weights have axes (prompt, concept, start property from 1).
+That label is the likeliest next token under the prompt's own concept and start property. Call such
+a pair a hypothesis. Each hypothesis determines the label, so the label's distribution is the
+hypotheses' posterior summed by token. The weights have axes (prompt, concept, start property from
+1).
 """
 
 from typing import NamedTuple
@@ -17,14 +18,14 @@ from hmm_ginc.sampling import label_distributions, likeliest
 
 class LabelPosterior(NamedTuple):
     labels: np.ndarray  # (prompts, tokens), given that the prompt is answerable.
-    concepts: np.ndarray  # (prompts, concepts), likewise.
+    concepts: np.ndarray  # (prompts, concepts), under the same condition.
     unanswerable: np.ndarray  # The weight of the hypotheses that cannot produce the test input.
 
 
 def prompt_hypotheses(
     model: GincModel, tokens: np.ndarray, example_length: int, threads: int
 ) -> np.ndarray:
-    """Weights in proportion to the likelihood of the whole prompt."""
+    """Weight each hypothesis by the likelihood of the whole prompt."""
     logs = _empty_weights(model, len(tokens))
     mixture = Mixture(model, example_length=example_length)
     for start in range(1, model.properties):
@@ -36,7 +37,7 @@ def prompt_hypotheses(
 
 
 def ood_hypotheses(model: GincModel, inputs: np.ndarray) -> np.ndarray:
-    """Weights from the test input alone, since "ood" examples say nothing of the hypothesis."""
+    """Weight each hypothesis by the test input alone, since "ood" examples carry no evidence."""
     emitters = np.array([np.bincount(row[1:], minlength=model.vocabulary) for row in model.memory])
     ways = (emitters.T[inputs[:, 1:]] / emitters.max()).prod(axis=1)  # By (prompt, entity).
     weights = _empty_weights(model, len(inputs))

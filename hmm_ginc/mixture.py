@@ -14,17 +14,18 @@ from hmm_ginc.model import GincModel
 
 _TOKENS_PER_CHUNK = 2**17
 _LIKELIHOODS_PER_CHUNK = 2**20
-_BITS_BETWEEN_RESCALINGS = 600  # How far a mass may shrink, at worst, before it is rescaled.
+_BITS_BETWEEN_RESCALINGS = 600  # The most that a probability may shrink before it is rescaled.
 
 
 class Inference(NamedTuple):
-    """One row for each reported prefix. An impossible one has -inf, and probabilities of 0."""
+    """One row for each reported prefix. An impossible prefix has logs of -inf, and zeros."""
 
     log_likelihood: np.ndarray  # (prefixes,): under the whole mixture.
     concept_log_likelihood: np.ndarray  # (prefixes, concepts)
     concept_posterior: np.ndarray  # (prefixes, concepts)
     next_token: np.ndarray  # (prefixes, tokens), or no columns if it was not asked for.
-    # Of the state behind the latest token, likewise. They are 0 where no state has emitted one.
+    # The posteriors of the state that emitted the latest token, or no columns if they were not
+    # asked for. They are 0 where no state has emitted a token.
     entity_posterior: np.ndarray
     property_posterior: np.ndarray
 

@@ -137,7 +137,7 @@ def draw_model(
     seed: int,
     entity_seed: int,
 ) -> GincModel:
-    """The published recipe. The order of the draws is what regenerates the published matrices."""
+    """Draw a model by the published recipe. Reordering the draws would change its matrices."""
     rng = np.random.RandomState(seed)
     starts = []
     transitions = []

@@ -49,7 +49,8 @@ class PredictorSet:
         self.threads = threads
         self.own = {} if own is None else named_predictors(own, PREDICTORS, self._is_built_in)
         self.names = [*self.own, *PREDICTORS]
-        self.at_every_position: set[str] = set()  # The user's that have answered so.
+        # The user's predictors that returned a prediction for every position.
+        self.at_every_position: set[str] = set()
 
     def _is_built_in(self, name: str, predictor: Any) -> bool:
         return (
@@ -59,7 +60,7 @@ class PredictorSet:
         )
 
     def fits(self, name: str, tokens: int) -> bool:
-        """A user's callable may state the longest prompt that it takes, as `context`."""
+        """Whether a prompt of this many tokens fits the predictor's `context`, if it has one."""
         context = context_of(name, self.own.get(name))
         return context is None or bool(tokens <= context)
 

@@ -232,7 +232,7 @@ def ginc_prompts(
 def cell_batches(
     config: GincConfig, kind: Kind, example_length: int, n_examples: int, count: int, threads: int
 ) -> Iterator[GincPrompts]:
-    """A cell's prompts, in batches of bounded size."""
+    """Yield the prompts for one cell of the grid, in batches of bounded size."""
     entries_per_prompt = (example_length + 1) * (n_examples + 1) + config.model.vocabulary
     size = max(1, 8 * _TOKENS_PER_CHUNK // entries_per_prompt)
     for first in range(0, count, size):

@@ -95,20 +95,20 @@ def ginc_theory(
 
     with progress_bar("concepts", len(truths), progress) as advance:
         for truth in truths:
-            alone = _only(config, truth)
+            one_concept = _with_one_concept(config, truth)
             impossible_lengths = [
                 _shortest_impossible(model, truth, c, grid.example_length[-1])
                 for c in range(model.concepts)
             ]
             for i, length in enumerate(grid.example_length):
                 for j, n in enumerate(counts):
-                    batches = cell_batches(alone, "seen", length, n, grid.count, cores)
+                    batches = cell_batches(one_concept, "seen", length, n, grid.count, cores)
                     scores = (logs(smoothed, batch.tokens) for batch in batches)
                     whole = combine(Moments.of((s - s[:, [truth]]) / n) for s in scores)
                     r_n[:, truth, :, i, j] = whole.mean, whole.stderr
-                batches = cell_batches(alone, "seen", length, 0, grid.count, cores)
+                batches = cell_batches(one_concept, "seen", length, 0, grid.count, cores)
                 examples = model.memory.ravel()[np.concatenate([b.states[:, 0] for b in batches])]
-                own = logs(Mixture.prompt_aware(alone.model, length), examples)
+                own = logs(Mixture.prompt_aware(one_concept.model, length), examples)
                 for table, mixture in ((kl, strict), (smoothed_kl, smoothed)):
                     with np.errstate(invalid="ignore"):
                         whole = Moments.of(own - logs(mixture, examples))
@@ -124,7 +124,7 @@ def ginc_theory(
     return labelled(result, "ginc-theory", config.settings(), _LONG_NAMES)
 
 
-def _only(config: GincConfig, concept: int) -> GincConfig:
+def _with_one_concept(config: GincConfig, concept: int) -> GincConfig:
     prompts = config.prompts.model_copy(update={"concepts": 1})
     return replace(
         config, model=config.model.subset(range(concept, concept + 1)), held_out=0, prompts=prompts
@@ -134,7 +134,8 @@ def _only(config: GincConfig, concept: int) -> GincConfig:
 def _shortest_impossible(model: GincModel, truth: int, concept: int, longest: int) -> float:
     """The length of the shortest example of `truth` that `concept` cannot emit, up to `longest`.
 
-    A search over the pairs of state sets that a token sequence leaves possible under each.
+    We search breadth first over token sequences, tracking which states remain possible under each
+    of the two concepts.
     """
     allowed = model.property_transition[[truth, concept]] > 0
     starts = np.stack(

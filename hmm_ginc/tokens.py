@@ -63,7 +63,10 @@ class Tokenizer:
         return self.ids(values.ravel(), "tokens").reshape(values.shape)
 
     def sequences(self, given: Any) -> tuple[np.ndarray | list[np.ndarray], bool]:
-        """One sequence or several, and whether it was one. A list of single tokens is one."""
+        """Return the ids of one sequence or several, and whether there was only one.
+
+        A list of single tokens counts as one sequence.
+        """
         if (
             not hasattr(given, "__len__")
             or isinstance(given, Mapping | Set)

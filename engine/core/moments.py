@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-# Past these limits, 95% intervals stop covering.
+# Past these limits, 95% intervals contain the true mean too rarely.
 _MAX_SHARE_OF_VARIANCE = 0.5
 MAX_RELATIVE_ERROR = 0.15
 Z_95 = 1.96
@@ -44,14 +44,14 @@ class Moments(NamedTuple):
 
 
 def dominated_by_few(losses: Moments) -> np.ndarray:
-    """Where a mean of losses rests on too few of them for its standard error to hold."""
+    """Flag the means that depend on too few losses for their standard errors to be trusted."""
     excess = (losses.largest - losses.mean) ** 2
     one_dominates = excess > _MAX_SHARE_OF_VARIANCE * losses.scatter
     return np.asarray(one_dominates | (losses.stderr > MAX_RELATIVE_ERROR * losses.mean))
 
 
 def simultaneous_z(comparisons: int) -> float:
-    """The standard errors within which this many differences all lie, with a chance of 95% or more.
+    """Return the z that bounds this many differences at once, with 95% confidence or more.
 
     This is Bonferroni's bound, which holds however the differences are correlated.
     """
@@ -66,7 +66,7 @@ Part = TypeVar("Part", bound=_Joinable)
 
 
 def combine(parts: Iterable[Part]) -> Part:
-    """Join parts pairwise, as a binary counter carries.
+    """Join parts pairwise, in a binary tree whose shape depends only on their number.
 
     Combining each aligned run of 2^j parts first, and then those, gives identical results. That is
     what lets a run be split over machines.

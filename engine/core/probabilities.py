@@ -4,7 +4,7 @@ import numpy as np
 
 from engine.core.errors import MismatchError
 
-_ROUNDING = 5.01e-6  # Of one entry with five decimals, which may also have been a float32.
+_ROUNDING = 5.01e-6  # The error of an entry rounded to five decimals, perhaps from a float32.
 _MAX_TOLERANCE = 0.01
 
 

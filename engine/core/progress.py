@@ -52,7 +52,7 @@ def progress_bar(label: str, total: float, shown: bool = True) -> Iterator[Bar]:
 
 @contextmanager
 def kept_if_interrupted(what: Callable[[], str | None]) -> Iterator[None]:
-    """Note on a KeyboardInterrupt what the block has saved, for the traceback or the command."""
+    """If the block is interrupted, add a note to the KeyboardInterrupt that says what was saved."""
     try:
         yield
     except KeyboardInterrupt as interruption:

@@ -25,7 +25,7 @@ Output = TypeVar("Output")
 _MAX_THREADS = 1024
 Threads = Annotated[Integer, Field(ge=1, le=_MAX_THREADS)]
 
-# The variable that tells a sweep's worker its number among those of its host.
+# The environment variable that holds a sweep worker's index among the workers on its host.
 WORKER_NUMBER = "ICLBAYES_WORKER"
 
 _NEGLIGIBLE_BYTES = 5e7

@@ -12,18 +12,18 @@ SeedLike: TypeAlias = int | Sequence[int]
 
 # Stream ids, so that each use of a run's seed gets independent draws.
 TRAINING, VALIDATION, DROPOUT, TEST, NEW_MEMBERS, LAST_TOKENS = 1, 2, 3, 4, 5, 6
-# These are far from the numbers of the batches that `evaluate` draws under the same seed.
+# These ids are huge so that they cannot equal a batch number, which `evaluate` uses as its id.
 TASK_POOL, SHIFT_BASIS, POOL_WEIGHTS = 2**62, 2**62 + 1, 2**62 + 2
 
 
 def generator(seed: SeedLike) -> np.random.Generator:
-    """A generator for a seed, or for a seed and a path under it. No two keys share a stream."""
+    """Make a generator from a seed, optionally followed by ids that select a separate stream."""
     root, *path = (checked("seed", Seed, part) for part in as_list(seed) or [None])
     return np.random.default_rng(np.random.SeedSequence(root, spawn_key=path))
 
 
 def uniform_rows(seed: SeedLike, rows: range, width: int) -> np.ndarray:
-    """Some rows of an endless table of uniform numbers on [0, 1), without drawing the others."""
+    """Return the given rows of a seed's endless table of uniforms on [0, 1), skipping the rest."""
     rng, first = generator(seed), min(rows)
     rng.bit_generator.advance(first * width)  # type: ignore[attr-defined]
     return rng.random((max(rows) - first + 1, width))[:: rows.step]

@@ -14,7 +14,7 @@ def signal_handlers(
     handler: Callable[[int, Any], Any], numbers: Iterable[int] = STOP_SIGNALS
 ) -> Iterator[Callable[..., None]]:
     """Handle these signals inside the block, and yield a function that reinstalls the handler."""
-    is_main = threading.current_thread() is threading.main_thread()  # Others get no signals.
+    is_main = threading.current_thread() is threading.main_thread()  # Only it receives signals.
     before = {number: signal.getsignal(number) for number in numbers if is_main}
 
     def install(*_: Any) -> None:
@@ -33,8 +33,8 @@ def signal_handlers(
 def deferred_signals() -> Iterator[None]:
     """Run the Python handlers of Ctrl-C and SIGTERM only once the block has ended.
 
-    A handler raises its exception between any two lines. Inside a library, that can leave a lock
-    held which the library's own clean-up then waits for.
+    A handler can raise its exception between any two lines. Inside a library, that can leave a lock
+    held, and the library's clean-up then waits for it forever.
     """
     handled = [number for number in STOP_SIGNALS if callable(signal.getsignal(number))]
     received: list[int] = []

@@ -8,15 +8,15 @@ import numpy as np
 
 from engine.core.seeds import SeedLike, uniform_rows
 from engine.pools.kernels.sampling import draw_tokens
-from engine.pools.stationary import long_run
+from engine.pools.stationary import stationary_distribution
 
 _SMALLEST_DRAW = 1e-300  # A Dirichlet draw is never 0, but at a small alpha it may underflow.
 
 
 class PoolSequences(NamedTuple):
     tokens: np.ndarray  # (prompts, length)
-    member: np.ndarray  # (prompts,): the chain or urn behind each.
-    truth: np.ndarray  # (prompts, length, symbols): its distribution of the next token.
+    member: np.ndarray  # (prompts,): the chain or urn that generated each sequence.
+    truth: np.ndarray  # (prompts, length, symbols): that member's next-token distribution.
 
 
 def normalised(values: np.ndarray) -> np.ndarray:
@@ -48,7 +48,11 @@ class Pool:
 
     @cached_property
     def stationary(self) -> np.ndarray:
-        return long_run(self.rows, self.given_start) if self.is_of_chains else self.rows[:, 0]
+        return (
+            stationary_distribution(self.rows, self.given_start)
+            if self.is_of_chains
+            else self.rows[:, 0]
+        )
 
     @property
     def start(self) -> np.ndarray:
@@ -72,7 +76,10 @@ class Pool:
 
     @np.errstate(divide="ignore")
     def posterior(self, tokens: np.ndarray) -> np.ndarray:
-        """The members' weights (prompts, length, members) after each token of possible prompts."""
+        """Return the members' weights (prompts, length, members) after each token.
+
+        Each prompt must be possible under some member.
+        """
         contexts = np.roll(tokens, 1, axis=1) if self.is_of_chains else np.zeros_like(tokens)
         likelihoods = self.rows.transpose(1, 2, 0)[contexts, tokens]
         likelihoods[:, 0] = self.start.T[tokens[:, 0]] * self.weights
@@ -80,7 +87,7 @@ class Pool:
         return normalised(np.exp(logs - logs.max(axis=2, keepdims=True)))
 
     def draw(self, seed: SeedLike, rows: range, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens and the members of some of a seed's sequences."""
+        """Draw the given rows of a seed's sequences, and return their tokens and members."""
         uniforms = uniform_rows(seed, rows, length + 1)
         members = self.members_at(uniforms[:, 0])
         return self.tokens_at(members, uniforms[:, 1:]), members
@@ -88,7 +95,10 @@ class Pool:
     def draw_new(
         self, rng: np.random.Generator, alpha: float, count: int, length: int
     ) -> PoolSequences:
-        """Sequences of fresh members. Where starts were given, each borrows one from the pool."""
+        """Draw each sequence from a new member, sampled from the Dirichlet prior.
+
+        If the pool has given start distributions, each new member takes one of them at random.
+        """
         rows = dirichlet(rng, alpha, (count, *self.rows.shape[1:]))
         start = self.given_start
         if start is not None:

@@ -58,7 +58,7 @@ class Reference:
 
 
 class Bayes(Reference):
-    """Exact on the pool. After a prefix that no member can produce, it gives all zeros."""
+    """The pool's exact posterior mean. After a prefix that no member can produce, it is 0."""
 
     def with_posterior(self, ids: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The predictions, and the posterior weight (prompts, length) of each prompt's member."""
@@ -81,7 +81,7 @@ class Bayes(Reference):
         return _logs_in_lanes(self.pool.start), log_rows
 
     def __getstate__(self) -> dict[str, Any]:
-        """The tables stay behind, since a copy would lose their alignment."""
+        """Leave the tables out of a pickle, since a copy would lose their memory alignment."""
         return {"pool": self.pool, "alpha": self.alpha}
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
@@ -109,7 +109,7 @@ class UnigramRetrieval(Bayes):
 
 
 class Inference(Reference):
-    """The Dirichlet posterior mean. For chains, it ignores what the first state says."""
+    """The Dirichlet posterior mean. For chains, it ignores the first state's evidence."""
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
         posterior_means(ids, self.alpha, out, np.empty(self.pool.rows.shape[1:]))
@@ -134,7 +134,7 @@ def references(pool: Pool, alpha: float) -> dict[str, Reference]:
 
 
 def _in_lanes(by_member: np.ndarray) -> np.ndarray:
-    """The first axis moved last and cut into blocks. Members of weight 0 fill the last block."""
+    """Move the members' axis last and cut it into blocks of LANES, padded with zeros."""
     members, *others = by_member.shape
     table = aligned_zeros(*others, -(-members // LANES) * LANES)
     table[..., :members] = np.moveaxis(by_member, 0, -1)

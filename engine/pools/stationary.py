@@ -1,8 +1,8 @@
-"""Where Markov chains spend their time in the long run. Every function takes a stack of them."""
+"""Stationary distributions of Markov chains. Every function takes a stack of chains."""
 
 import numpy as np
 
-_MAX_SQUARINGS = 1100  # Enough steps to cross a link as weak as the smallest float.
+_MAX_SQUARINGS = 1100  # 2^1100 steps are enough even for the smallest transition probability.
 
 
 def has_one_stationary(transitions: np.ndarray) -> np.ndarray:
@@ -14,11 +14,12 @@ def has_one_stationary(transitions: np.ndarray) -> np.ndarray:
     return np.asarray(np.any(reaches.all(axis=1), axis=1))
 
 
-def long_run(transitions: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+def stationary_distribution(transitions: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
     """The stationary distribution that each chain reaches from its start.
 
-    Squaring never subtracts, so tiny probabilities keep their digits, and a state that is left for
-    good gets exactly 0. Resting half the time changes no stationary distribution, and ends cycles.
+    We square the matrix until it converges. That never subtracts, so tiny probabilities stay
+    accurate and a transient state gets exactly 0. We use the lazy chain (P + I) / 2, which has the
+    same stationary distributions and is aperiodic.
     """
     power = (transitions + np.eye(transitions.shape[-1])) / 2
     moving = np.arange(len(power))

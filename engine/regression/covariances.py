@@ -11,19 +11,20 @@ from engine.core.errors import InputError, MismatchError, quoted
 from engine.core.io.arrays import by_coordinate_name, to_numpy
 from engine.core.io.frames import with_names_as_index
 
-# Both are relative to the variances, so that coordinates may have very different scales.
-_ROUNDING = 1e-9  # More asymmetry, or a lower eigenvalue, is not float64's rounding.
+# _ROUNDING and _ZERO are relative to the variances, so that coordinates may have very different
+# scales.
+_ROUNDING = 1e-9  # The most asymmetry or negative eigenvalue that float64 rounding explains.
 _ZERO = 1e-14
-_SCALE_FLOOR = _ZERO / _ROUNDING  # Rounding in the largest entries reaches the smallest.
+_SCALE_FLOOR = _ZERO / _ROUNDING  # Small entries inherit the rounding error of the largest.
 _FLOAT32 = 2 * float(np.finfo(np.float32).eps)  # The error of an entry that float32 computed.
-_COARSEST = 1e-3  # No entry counts as rounded by more than this.
+_COARSEST = 1e-3  # The largest rounding error that we assume for any entry.
 _CANCELLATION = 16
-_MARGIN = 8  # A matrix is refused once its flaws exceed its rounding by this factor.
+_MARGIN = 8  # We refuse asymmetry or negative eigenvalues this many times the rounding error.
 
 
 @dataclass(frozen=True)
 class Covariance(Array):
-    """Marks variances, a matrix, or with 3 `axes` also a matrix for each component."""
+    """Marks a key that takes variances or a matrix, or one matrix per component if `axes` is 3."""
 
     def read(self, value: Any) -> Any:
         value = to_numpy(_in_coordinate_order(value, self.columns or "x"))
@@ -37,7 +38,7 @@ class Covariance(Array):
 
 
 def _in_coordinate_order(value: Any, prefix: str) -> Any:
-    """A frame's columns are read by name, as the centres' are, so its rows must move with them."""
+    """Sort a frame's columns by coordinate name, as for the centres, and its rows to match."""
     if isinstance(value, list | tuple) and value and isinstance(value[0], pd.DataFrame):
         return [_in_coordinate_order(item, prefix) for item in value]
     if isinstance(value, pd.DataFrame):
@@ -58,7 +59,7 @@ def check_shape(name: str, covariance: np.ndarray, dim: int, components: int = 0
 
 
 def mean_variance(covariance: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Over the coordinates, and over the components if each has a matrix."""
+    """Average the variances over the coordinates, and over the components if each has a matrix."""
     variances = covariance if covariance.ndim == 1 else covariance.diagonal(axis1=-2, axis2=-1)
     means = variances.mean(axis=-1)
     return float(np.average(means, weights=weights) if means.ndim else means)
@@ -88,13 +89,17 @@ def square_roots(name: str, covariance: np.ndarray) -> np.ndarray:
     scales, values, vectors, _ = _spectrum(name, matrices)
     roots = (scales[:, :, None] * vectors * np.sqrt(values)[:, None, :])[:, :, ::-1]
     roots = roots[:, :, : max(1, ranks(roots).max())]
-    # A triangular root halves the kernels' work, and has no signs left to LAPACK's choice.
+    # A triangular root halves the kernels' work, and we fix its signs so that they do not depend on
+    # LAPACK.
     roots = np.asarray(np.linalg.qr(roots.mT, mode="r")).mT
     return np.asarray(roots * np.copysign(1, roots.diagonal(axis1=1, axis2=2))[:, None, :])
 
 
 def times(factor: float, covariance: np.ndarray) -> np.ndarray:
-    """A multiple of a checked covariance. Its rounding goes first, as the product would hide it."""
+    """Multiply a checked covariance by a factor.
+
+    Rounding noise is removed first, because the product's digits would no longer reveal it.
+    """
     if covariance.ndim > 1:
         scales, values, vectors, is_rounded = _spectrum(
             "", covariance.reshape(-1, *covariance.shape[-2:])
@@ -108,8 +113,8 @@ def times(factor: float, covariance: np.ndarray) -> np.ndarray:
 def _spectrum(name: str, matrices: np.ndarray) -> tuple[np.ndarray, ...]:
     """The coordinates' scales, the scaled matrices' eigenpairs, and which matrices were rounded.
 
-    An eigenvalue that rounding could have made is 0. Otherwise enough examples would teach w along
-    a direction that the inputs do not have.
+    We set to 0 any eigenvalue that rounding could explain. Otherwise, with enough examples, the
+    predictor would learn w along a direction in which the inputs should not vary.
     """
     largest = np.abs(matrices).max(axis=(1, 2))[:, None]
     variances = np.abs(matrices.diagonal(axis1=1, axis2=2))
@@ -143,10 +148,10 @@ def _spectrum(name: str, matrices: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _rounding_of_digits(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which matrices went through float32 or text of 5 to 9 digits, and the text's errors.
+    """Detect matrices rounded to float32 or to 5 to 9 digits, and bound the digits' errors.
 
-    Only the values can tell, since a stored config keeps no dtype and must give the same numbers.
-    A matrix of mostly short numbers was typed, and is exact.
+    We judge by the values alone, because a stored config keeps no dtype and must give the same
+    numbers. A matrix of mostly short numbers is taken to be typed by hand, and so exact.
     """
     sizes = np.maximum(np.abs(matrices), 1e-100)
     exponents = np.floor(np.log10(sizes))

@@ -29,11 +29,14 @@ from engine.regression.prompts.shifts import (
     rotated_covariance,
 )
 
-_LEFT_OUT: Any = None  # The default of a field that is filled in, or checked, on construction.
+_LEFT_OUT: Any = None  # The default of a field that `__post_init__` fills in or requires.
 
 
 class _Default(float):
-    """Marks a default that a covariance replaces. An equal value of the user's contradicts it."""
+    """Marks a default sigma, which a covariance may replace.
+
+    If the user passes the same number together with a covariance, that is an error.
+    """
 
 
 _DEFAULT_SIGMA_W, _DEFAULT_SIGMA_X = _Default(0.25), _Default(1.0)
@@ -51,7 +54,7 @@ def as_settings(model: Any) -> dict[str, Any]:
 
 
 def given_settings(model: Any) -> dict[str, Any]:
-    """`as_settings` without the values that were filled in from others, which may yet change."""
+    """Return `as_settings` without the derived values, so that they can be derived again."""
     filled_in = getattr(model, "_filled_in", ())
     return {name: value for name, value in as_settings(model).items() if name not in filled_in}
 
@@ -188,7 +191,7 @@ class Prior:
 
 def _full_rank_spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     (root,) = square_roots("x_covariance", covariance)
-    basis, spreads, _ = np.linalg.svd(root)  # It keeps more digits than the matrix's own eigh.
+    basis, spreads, _ = np.linalg.svd(root)  # This is more accurate than eigh of the matrix.
     if ranks(root) < len(root) or spreads.min() < 0.999 / MAX_SCALE:
         raise MismatchError(
             "x_covariance",
@@ -198,7 +201,7 @@ def _full_rank_spectrum(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 class _DerivedInt(int):
-    """Marks a derived value. Python shares small ints, so `is` could confuse one with a user's."""
+    """Marks a derived int. Python caches small ints, so `is` could mistake a user's for ours."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,7 +277,7 @@ class Task:
         if self.shift == "none":
             vars(self)["shift"] = None
         self._check_shift()
-        # Adding 0 makes a new object, which the identity test above cannot confuse with a user's.
+        # Adding 0 makes a new object, so the `is` test above cannot mistake a user's value for it.
         filled_in = {k: v + 0.0 for k, v in self._defaults().items() if getattr(self, k) is None}
         vars(self).update(filled_in, _filled_in=filled_in)
         if self.x_covariance is not None:
@@ -298,7 +301,7 @@ class Task:
             raise MismatchError("shift", "scaled-w needs task.prior; for one task, scale its w")
 
     def _defaults(self) -> dict[str, Any]:
-        """The label noise and the inputs' spread: those of pretraining, after any shift."""
+        """Return the default label noise and input spread: pretraining's, changed by any shift."""
         prior = self.prior
         noise = 1.0 if self.shift == "noisy" else prior.sigma_y if prior else 0.0
         scale = (self.scale or DEFAULT_SCALE) if self.shift == "scaled-x" else 1.0

@@ -132,7 +132,7 @@ def reweight_and_shift(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Update on the inputs (Eqs. 5 and 9, corrected): log c_mu, shifted mu and its covariance.
 
-    In the eigenbasis of the inputs' covariance, each coordinate is a problem of its own.
+    In the eigenbasis of the inputs' covariance, the coordinates are independent.
     """
     variances, basis = prior.x_spectrum
     count = np.asarray(inputs)[..., None, None]
@@ -184,7 +184,7 @@ def _update_by_example(prior: Prior, x: np.ndarray, y: np.ndarray) -> Iterator[_
         q = 1 / spread[..., 0, -1]
         predictions = (centres @ x[:, k, :, None])[..., 0]
         residual = y[:, k, None] - predictions
-        if len(prior.w_roots) == 1:  # Less the first component's, so that large terms cancel.
+        if len(prior.w_roots) == 1:  # Work relative to the first component, to avoid cancellation.
             gap = predictions - predictions[:, :1]
             log_c = log_c + precision * q * gap * (residual + gap / 2)
         else:

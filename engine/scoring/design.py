@@ -1,4 +1,4 @@
-"""What the examples of a set of prompts are like, and the k at which they defeat least squares."""
+"""The rank and noise of a set of prompts, and the k at which least squares is unstable on them."""
 
 from typing import NamedTuple
 
@@ -6,31 +6,31 @@ import numpy as np
 
 _MAX_PROMPTS = 32
 _ENTRIES = 2**18
-_SPARE_EXAMPLES = 8  # Beyond d, so that a fit leaves residuals.
-_RANK_TOLERANCE = 1e-10  # That of `least_squares`.
-# The loss has a tail of index (|k - d| + 1) / 2, so it has a variance only from 4 steps away.
+_SPARE_EXAMPLES = 8  # Examples beyond d, so that a fit leaves residuals.
+_RANK_TOLERANCE = 1e-10  # The same as `least_squares` uses.
+# The loss has tail index (|k - d| + 1) / 2, so its variance is infinite for |k - d| <= 3.
 _REACH = 3
 _NEGLIGIBLE_PENALTY = 1e-3  # As a share of the inputs' variance.
 _NEGLIGIBLE_NOISE = 1e-10  # As a share of the labels' mean square. The presets use 1e-6 for none.
 
 
 class Design(NamedTuple):
-    ranks: tuple[int, ...]  # The dimensions that a prompt's inputs span, given enough of them.
-    input_variance: float  # Along a typical one of those dimensions.
+    ranks: tuple[int, ...]  # The ranks that the prompts' inputs reach, given enough examples.
+    input_variance: float  # The inputs' median variance along the directions that they span.
     label_power: float  # The labels' mean square.
-    noise_share: float  # The share of that which no linear function of the inputs explains.
+    noise_share: float  # The share of `label_power` that no linear fit explains.
 
 
-NO_DESIGN = Design((), 0.0, 0.0, 0.0)  # No k is at risk.
+NO_DESIGN = Design((), 0.0, 0.0, 0.0)  # It flags no k.
 
 
 def sample_shape(dim: int) -> tuple[int, int]:
-    """The prompts, and the pairs in each, that `design_of` looks at."""
+    """Return how many prompts, and how many pairs in each, `design_of` looks at."""
     return int(np.clip(_ENTRIES // dim**2, 1, _MAX_PROMPTS)), dim + _SPARE_EXAMPLES
 
 
 def design_of(x: np.ndarray, y: np.ndarray) -> Design:
-    """Prompts that are too short to leave residuals count as noisy."""
+    """Estimate a `Design` from sample prompts. Those too short for residuals count as noisy."""
     dim = x.shape[2]
     count, most = sample_shape(dim)
     x, y = x[:count, :most], y[:count, :most]
@@ -40,7 +40,7 @@ def design_of(x: np.ndarray, y: np.ndarray) -> Design:
     if not is_spanned.any() or not power:
         return NO_DESIGN
     ranks, variance = is_spanned.sum(axis=1), float(np.median(values[is_spanned]) ** 2 / length)
-    if ranks.max() == length:  # Longer prompts might span more, up to what all of these do.
+    if ranks.max() == length:  # Longer prompts might reach the rank of all inputs together.
         rank = np.linalg.matrix_rank(x.reshape(-1, dim), rtol=_RANK_TOLERANCE)
         return Design((dim if rank == y.size else int(rank),), variance, power, 1.0)
     basis = left * is_spanned[:, None]
@@ -57,9 +57,9 @@ def near_interpolation(design: Design, penalty: float = 0.0) -> list[int]:
     """
     if not design.ranks or penalty > _NEGLIGIBLE_PENALTY * design.input_variance:
         return []
-    if design.noise_share < _RANK_TOLERANCE**2:  # It is only rounding.
+    if design.noise_share < _RANK_TOLERANCE**2:  # The noise is only rounding error.
         return []
-    # With fewer examples than dimensions, the unseen part of w gives a loss that may hide it.
+    # For k < d, the loss from the unseen part of w hides the tail unless the noise is large enough.
     shows_early = design.noise_share > max(_NEGLIGIBLE_NOISE, 10 * penalty / design.input_variance)
     steps = range(-_REACH if shows_early else 0, _REACH + 1)
     return sorted({rank + step for rank in design.ranks for step in steps if rank + step > 0})

@@ -10,18 +10,18 @@ from engine.core.moments import Moments, dominated_by_few
 
 # `heavy_tailed` was calibrated by simulation; docs/results.md has the coverage that results.
 _LIGHT_SPREAD = 2.0  # A squared Gaussian error has a standard deviation of 1.41 times its mean.
-_MAX_SPREAD = 4.0  # More than this may only mean that most losses are 0, which is harmless.
+_MAX_SPREAD = 4.0  # A wider spread may only mean that most losses are 0, which is harmless.
 _MAX_TAIL_SCORE = 0.2
 _ROUNDING = 1e-12  # A probability this near to 0 or 1 is certainty, up to rounding.
 
 
 @np.errstate(all="ignore")
 def heavy_tailed(losses: Moments) -> np.ndarray:
-    """Where the losses have so long a tail that a sample of this size often lacks its end.
+    """Flag losses whose tail is so long that a sample of this size often misses the largest values.
 
     Such a sample has both too low a mean and too small an error, and no single loss stands out in
-    it. What remains is a combination of milder signs: a wide spread, a largest loss with a fair
-    share of the variance, and a fair relative error.
+    it. So we combine three weaker signs: the coefficient of variation, the largest loss's share of
+    the variance, and the relative standard error.
     """
     relative_error = losses.stderr / losses.mean
     spread = relative_error * np.sqrt(losses.size)
@@ -32,7 +32,7 @@ def heavy_tailed(losses: Moments) -> np.ndarray:
 
 @np.errstate(invalid="ignore")  # An infinite loss leaves moments that are not numbers.
 def unreliable_mean(losses: Moments) -> np.ndarray:
-    """Every rule that needs only the sample, for a mean of values that are not negative."""
+    """Flag a mean of non-negative values, by every rule that needs only the sample."""
     return np.asarray(dominated_by_few(losses) | heavy_tailed(losses))
 
 
@@ -42,7 +42,7 @@ def never_seen(probability: np.ndarray) -> np.ndarray:
 
 
 def unreliable_probability(probability: Moments, complement: Moments) -> np.ndarray:
-    """A mean near 1 is 1 minus a mean of rare events, so both it and its complement are judged.
+    """Flag a mean probability if rare events dominate either it or its complement.
 
     A sample with no event at all is left to the caller, who knows whether any is possible.
     """
@@ -51,7 +51,7 @@ def unreliable_probability(probability: Moments, complement: Moments) -> np.ndar
 
 
 def inherited(flags: np.ndarray, others: np.ndarray, is_same: Any) -> np.ndarray:
-    """The flags of a difference between two predictors. One differs from itself by exactly 0."""
+    """Flag a difference if either predictor is flagged, unless they are the same predictor."""
     return np.asarray((flags | others) & ~np.asarray(is_same))
 
 

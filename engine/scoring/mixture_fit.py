@@ -1,4 +1,4 @@
-"""Which algorithm is a network running? Its predictions, fitted as a mixture of the references'."""
+"""Fitting a network's predictions as a mixture of references, to see which algorithm it runs."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -27,15 +27,17 @@ MIXTURE_NAMES = {
 
 _MAX_PROMPTS = 2000
 _MIN_PROMPTS = 16
-_MAX_ENTRIES = 2**23  # Of each predictor's predictions, which are all held at once.
+_MAX_ENTRIES = 2**23  # Per predictor. All the predictions are held in memory at once.
 _RESAMPLES = 400
-_COINCIDENT = 1e-4  # Two references' squared difference, over their variance.
-_MIN_VARIANCE = 1e-4  # Of probabilities. On a pool of one urn, Bayes itself has none.
-_ROUNDING = 1e-18  # The same, over their mean square.
+# Two references coincide if their squared difference is below this share of their variance.
+_COINCIDENT = 1e-4
+_ROUNDING = 1e-18  # They also coincide if it is below this share of their mean square.
+# A floor on the variance of probabilities, since Bayes is constant on a pool of one urn.
+_MIN_VARIANCE = 1e-4
 
 
 def prompts_to_fit(prompts: int, entries_each: int) -> int:
-    """How many of a comparison's prompts its snapshots get."""
+    """Return how many of a comparison's prompts to use for the fit at each snapshot."""
     fewer = min(prompts, _MAX_PROMPTS, max(_MIN_PROMPTS, _MAX_ENTRIES // entries_each))
     check_memory(12 * 8 * fewer * entries_each, f"a mixture's fit to {fewer:,} prompts")
     return fewer
@@ -113,7 +115,8 @@ class MixtureFit:
     def fit(self, predictions: np.ndarray) -> xr.Dataset:
         own = self._masked(predictions)
         count, names = len(own), list(self._distinct)
-        grams = np.empty((count, len(names), len(names)))  # Of each prompt's errors.
+        # The Gram matrix of the references' errors on each prompt.
+        grams = np.empty((count, len(names), len(names)))
         for prompt in range(count):
             errors = np.stack([(a[prompt] - own[prompt]).ravel() for a in self._distinct.values()])
             grams[prompt] = errors @ errors.T
@@ -131,7 +134,7 @@ class MixtureFit:
         for half in (0, 1):
             fitted = _nearest_mixture(grams[1 - half :: 2].sum(axis=0))
             residuals[half::2] = np.maximum(grams[half::2] @ fitted @ fitted, 0)
-        floor = 1e-12 * np.square(own).sum(axis=(1, 2))  # For constant predictions.
+        floor = 1e-12 * np.square(own).sum(axis=(1, 2))  # Constant predictions have no variance.
         floor += (predictions.ndim == 3) * _MIN_VARIANCE * self._positions
         unexplained, error = _ratio(residuals, self._variations(own) + floor)
         residual, residual_error = _ratio(residuals, self._positions)
@@ -162,7 +165,7 @@ class MixtureFit:
 
     @cached_property
     def _is_dependent(self) -> np.ndarray:
-        """By distinct reference: whether weight can move between it and others to no effect."""
+        """Mark the references whose weights are not identifiable, being affinely dependent."""
         first, *others = self._distinct.values()
         if len(others) < 2:
             return np.zeros(len(self._distinct), bool)
@@ -188,9 +191,9 @@ class MixtureFit:
 
 
 def _nearest_mixture(gram: np.ndarray) -> np.ndarray:
-    """The weights w on the simplex with the least w' G w.
+    """Find the weights w on the simplex that minimise w' G w.
 
-    Non-negative least squares, with one more row that asks for a sum of 1, gives a multiple of
+    Non-negative least squares, with an extra row that asks for a sum of 1, gives a multiple of
     them. The columns are scaled first, since one reference's errors may dwarf another's.
     """
     sizes = np.sqrt(gram.diagonal())

@@ -6,9 +6,9 @@ import numpy as np
 
 from engine.problems.protocol import Arrays
 
-_PENALTIES = np.logspace(-8, 3, 23)  # On the correlation matrix.
+_PENALTIES = np.logspace(-8, 3, 23)  # Ridge penalties, for standardised features.
 _RESAMPLES = 1000
-# A target that varies less than this, in squares per entry, counts as constant.
+# A target whose variance per entry is below this counts as constant.
 LEAST_VARIANCE = 1e-12
 
 
@@ -30,14 +30,15 @@ class Sums:
 class ReadOut(NamedTuple):
     weights: np.ndarray  # (width, values)
     intercept: np.ndarray
-    pattern: np.ndarray  # (values, width): the usual change in the state for a change in a value.
+    # (values, width): the average change in the state per unit change in a read-out value.
+    pattern: np.ndarray
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         return np.asarray(states @ self.weights + self.intercept)
 
 
 def fit_read_outs(fitting: Sums, tuning: Sums) -> dict[str, ReadOut]:
-    """For each target, the ridge regression on `fitting` whose penalty does best on `tuning`."""
+    """Fit a ridge regression to each target on `fitting`, choosing its penalty on `tuning`."""
     count = fitting.features[-1, -1]
     mean = fitting.features[-1, :-1] / count
     covariance = fitting.features[:-1, :-1] / count - np.outer(mean, mean)
@@ -55,7 +56,7 @@ def fit_read_outs(fitting: Sums, tuning: Sums) -> dict[str, ReadOut]:
             return np.vstack([weights, products[-1] - mean @ weights])
 
         def tuning_error(both: np.ndarray) -> float:
-            """Up to a constant."""
+            """Return the squared error on `tuning`, up to an additive constant."""
             return float((both * (tuning.features @ both - 2 * tuning.targets[name])).sum())
 
         best = min(map(solution, _PENALTIES), key=tuning_error)
@@ -74,9 +75,9 @@ def resampling_counts(sequences: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def ratio_with_interval(above: np.ndarray, below: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A ratio of sums over the first axis, then the ends of its 95% bootstrap interval.
+    """Return a ratio of sums over the first axis, and the ends of its 95% bootstrap interval.
 
-    It is NaN where the denominator is next to 0.
+    It is NaN where the denominator is nearly 0.
     """
     totals = counts @ below
     ratios = counts @ above / np.maximum(totals, LEAST_VARIANCE)
@@ -85,5 +86,5 @@ def ratio_with_interval(above: np.ndarray, below: np.ndarray, counts: np.ndarray
 
 
 def r_squared(errors: np.ndarray, deviations: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """From each sequence's squared errors, and its target's squared deviations from the mean."""
+    """Compute R² and its interval from each sequence's squared errors and squared deviations."""
     return ratio_with_interval(deviations - errors, deviations, counts)

@@ -1,4 +1,4 @@
-"""One dataset from the pieces of every point."""
+"""Assembling a sweep's result from the saved pieces of its points."""
 
 import json
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ from engine.sweeps.shards import Piece, Shards
 
 
 def assemble(points: Points, shards: Shards) -> xr.Dataset:
-    """Points with fewer components, or other k, are padded with NaN."""
+    """Build the sweep's dataset. Points with fewer components, or other k, are padded with NaN."""
     grid, sizes = points.grid, {"k": len(points.k), "component": points.components}
     tables: dict[str, np.ndarray] = {}
     reasons: dict[str, set[str]] = defaultdict(set)
@@ -44,7 +44,7 @@ def assemble(points: Points, shards: Shards) -> xr.Dataset:
     coordinates, long_names = grid.coordinates()
     result = xr.Dataset(coords={**coordinates, "k": points.k})
     for name, table in tables.items():
-        if name not in coordinates:  # A swept `prompts` is its own record.
+        if name not in coordinates:  # A swept `prompts` is already a coordinate.
             dims = grid.dims + dimensions(name, table.ndim - 1)
             note = {"reason": "; or ".join(sorted(reasons[name]))} if name in reasons else {}
             result[name] = dims, table.reshape(grid.shape + table.shape[1:]), note

@@ -26,9 +26,9 @@ _KEYS = [key for key in declared_keys(RiskSettings) if key.rpartition(".")[2] no
 
 @dataclass(frozen=True)
 class Grid(Axes):
-    base: ConfigLayer  # The file's settings under the flags.
+    base: ConfigLayer  # The file's settings, overridden by the flags.
     flags: ConfigLayer
-    document: Document  # Places a swept key at its line.
+    document: Document  # Gives the line of each swept key, for error messages.
 
     def layer(self, index: int) -> ConfigLayer:
         point = risk_layer(self.point(index), self.document)
@@ -59,7 +59,7 @@ def load_grid(config: StackLike, **flags: Any) -> Grid:
 
 def _read_value(key: str, item: Any) -> Any:
     read = read_risk_layer(Document({key: item})).values
-    return read.get(key, read.get(f"{key}_w"))  # A delta has become its two halves.
+    return read.get(key, read.get(f"{key}_w"))  # `delta` is read as delta_mu and delta_w.
 
 
 def _is_reserved(name: str) -> bool:

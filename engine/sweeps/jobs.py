@@ -1,4 +1,4 @@
-"""Batches of units, and the one function that runs a batch in every mode."""
+"""Batching a sweep's units into jobs, and running a job on a thread or a Dask worker."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from engine.sweeps.shards import Piece, encode
 
 _JOBS_PER_THREAD = 64
 _SECONDS_BEFORE_SPREADING = 1.0
-_SECONDS_PER_JOB = 0.05, 2.0  # Long against scheduling; short against a loss or a stop.
+# A job is long enough to hide the scheduler's overhead, and short enough to lose or interrupt.
+_SECONDS_PER_JOB = 0.05, 2.0
 
 
 class Job(NamedTuple):
@@ -30,7 +31,7 @@ class Job(NamedTuple):
 class Finished(NamedTuple):
     pieces: bytes
     operations: float
-    too_long: list[Unit]  # Points that passed the budget, and are to be spread over all threads.
+    too_long: list[Unit]  # Points that exceeded the budget. They are rerun on all the threads.
 
 
 class _OverBudgetError(Exception):
@@ -40,7 +41,7 @@ class _OverBudgetError(Exception):
 def jobs(points: Points, units: Iterable[Unit], operations: float, threads: int) -> Iterator[Job]:
     seconds = operations / threads / OPERATIONS_PER_SECOND / _JOBS_PER_THREAD
     full = np.clip(seconds, *_SECONDS_PER_JOB) * OPERATIONS_PER_SECOND
-    # Where each thread has many points, a long one holds up little.
+    # With many points per thread, one slow point delays the sweep less, so the budget is larger.
     budget = _SECONDS_BEFORE_SPREADING * OPERATIONS_PER_SECOND * max(1, len(points.keys) / threads)
     budget = budget if threads > 1 else np.inf
     batch, size = [], 0.0
@@ -59,7 +60,7 @@ def cpu_kind() -> str:
 
 
 def run_job(job: Job, stop: np.ndarray) -> Finished:
-    """Run a job on one thread, with no disk."""
+    """Run a job on this thread, and return its encoded pieces for the caller to save."""
     pieces, too_long = [], []
     for unit, settings in job.units:
         config = resolve(ConfigLayer(settings))

@@ -26,7 +26,7 @@ _MAX_PARTS = 4096
 
 
 class Unit(NamedTuple):
-    """A whole point, or the run of its chunks that makes one part of a huge point."""
+    """A unit of work: a whole point, or a range of chunks from a large one."""
 
     key: bytes
     point: int
@@ -52,7 +52,7 @@ class Points:
         return self._units(point, self.keys[point].tobytes())
 
     def outdated(self, is_saved: Callable[[bytes], bool]) -> int:
-        """How many points are not saved, but have work that an earlier kernel saved."""
+        """Count the unfinished points that have saved work from an earlier kernel version."""
         count = 0
         for point in {unit.point for unit in self.missing(is_saved)}:
             identity = _identity(self.config(point))
@@ -64,7 +64,7 @@ class Points:
         chunks = int(self.chunks[point])
         if chunks <= 2 * _MIN_CHUNKS_PER_PART:
             return [Unit(key, point, None, self.operations[point])]
-        # Aligned runs of a power of two merge to exactly the result of an unsplit run.
+        # Parts of 2^j aligned chunks merge to exactly the unsplit result: see `combine`.
         size = max(_MIN_CHUNKS_PER_PART, 1 << (chunks // _MAX_PARTS).bit_length())
         runs = (range(start, min(start + size, chunks)) for start in range(0, chunks, size))
         share = self.operations[point] / chunks
@@ -102,7 +102,8 @@ def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> 
         operations[point] = simulation.operations_per_prompt * expected_prompts(config)
         operations[point] += _OVERHEAD_PER_POINT + config.bounds * operations_for_bounds(config)
         ks[config.k.tobytes()], components = config.k, max(components, config.prior.components)
-        if point == 0 or point == len(grid) - 1:  # The first gives a quick refusal.
+        # Checking at the first point too refuses a huge sweep early.
+        if point == 0 or point == len(grid) - 1:
             k = np.unique(np.concatenate(list(ks.values())))
             first = resolve(grid.layer(0))
             points = Points(grid, keys, chunks, operations, k, len(ks) > 1, components, first)
@@ -112,7 +113,7 @@ def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> 
 
 
 def _identity(config: RiskConfig) -> dict[str, Any]:
-    """All that a point's values depend on, however it was spelled."""
+    """Return the resolved settings that determine a point's values, however they were written."""
     names = "k", "prompts", "precision", "seed", "diagnostics", "bounds"
     sizes = {name: getattr(config, name) for name in names}
     return {"prior": as_settings(config.prior), "task": as_settings(config.task), **sizes}

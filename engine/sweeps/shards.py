@@ -45,8 +45,8 @@ def encode(key: bytes, piece: Piece) -> bytes:
     return _MAGIC + _CHECKSUM.pack(zlib.crc32(body)) + body
 
 
-def _whole_pieces(path: Path, content: bytes | mmap.mmap) -> Iterator[tuple[bytes, int]]:
-    """The key, and the offset of the header, of each piece whose checksum holds."""
+def _intact_pieces(path: Path, content: bytes | mmap.mmap) -> Iterator[tuple[bytes, int]]:
+    """Yield the key and the header's offset for each piece whose checksum is correct."""
     position = 0
     while (found := content.find(_MAGIC, position)) >= 0:
         position = found + len(_MAGIC)
@@ -78,7 +78,7 @@ class Shards:
                     open(path, "rb") as file,
                     mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
                 ):
-                    for key, offset in _whole_pieces(path, content):
+                    for key, offset in _intact_pieces(path, content):
                         self._places.setdefault(key, (number, offset))
 
     def __len__(self) -> int:
@@ -102,7 +102,7 @@ class Shards:
         except OSError as error:
             advice = "the work saved so far is kept, and the same command resumes"
             raise RunError(f"{self.folder}: writing failed: {error.strerror}; {advice}") from error
-        for key, offset in _whole_pieces(self._paths[-1], pieces):
+        for key, offset in _intact_pieces(self._paths[-1], pieces):
             self._places.setdefault(key, (len(self._paths) - 1, start + offset))
 
     def read(self, key: bytes) -> Piece:
@@ -129,7 +129,7 @@ class Shards:
 
 @contextmanager
 def open_shards(folder: Path) -> Iterator[Shards]:
-    """Create the folder if need be, and hold it against other runs."""
+    """Create the folder if necessary, and lock it against other runs."""
     with (
         locked(make_folder(folder), "another sweep is running on this output"),
         closing(Shards(folder)) as shards,

@@ -44,10 +44,10 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 
 @contextmanager
 def atomic_directory(folder: PathLike, last: str, refusal: str) -> Iterator[Path]:
-    """Yield a hidden folder to write in, and move its files up if all goes well, `last` at the end.
+    """Yield a hidden folder to write in, and move its files into `folder` if all goes well.
 
-    A second writer gets an error with the message `refusal`. Only `last` may replace an existing
-    file that has different contents.
+    The file named `last` is moved last. A second writer gets an error with the message `refusal`.
+    Only `last` may replace an existing file that has different contents.
     """
     is_new = not os.path.exists(user_path(folder))
     target = make_folder(folder)

@@ -25,7 +25,10 @@ _LIBRARY_LOCK = threading.Lock()  # The netCDF library crashes if two threads en
 
 @contextmanager
 def _using_the_library() -> Iterator[None]:
-    """If xarray is interrupted while it holds its own lock, closing the file waits forever."""
+    """Let one thread into the netCDF library, and defer signals until it leaves.
+
+    If xarray is interrupted while it holds its own lock, closing the file waits forever.
+    """
     with deferred_signals(), _LIBRARY_LOCK:
         yield
 
@@ -78,7 +81,7 @@ def read_netcdf(path: PathLike) -> xr.Dataset:
     if trailer.startswith(_TRAILER_MARK) and not trailer.endswith(hashlib.sha256(body).digest()):
         raise InputError(f"{path}: is damaged; its contents do not match their checksum")
     try:
-        # From memory, the library neither locks the file nor interprets its name.
+        # Given bytes in memory, the library neither locks the file nor interprets its name.
         with _using_the_library():
             store = xr.backends.NetCDF4DataStore(netCDF4.Dataset("result.nc", memory=content))
             return xr.load_dataset(store).drop_encoding()

@@ -20,7 +20,7 @@ _PLAIN = str.maketrans(
 
 
 def plain(text: str) -> str:
-    """The text with typographic stand-ins replaced by the characters that were meant."""
+    """Replace typographic spaces, minus signs and quotes with ASCII, and drop invisible marks."""
     return text if text.isascii() and "\x1a" not in text else text.translate(_PLAIN)
 
 

@@ -19,7 +19,7 @@ from engine.simd.elementary import LOG2_E
 from engine.simd.lanes import LANES, lane_rows
 
 _INPUTS_PER_CHUNK = 2**17
-_UPDATES_PER_CHUNK = 2**23  # Of one component by one input.
+_UPDATES_PER_CHUNK = 2**23  # One update is one component seeing one input.
 
 
 class BayesPredictor:
@@ -60,7 +60,7 @@ class BayesPredictor:
 
     @cached_property
     def _pool(self) -> tuple[float, np.ndarray, np.ndarray]:
-        """The unit of its labels, its w in that unit, and its log weights."""
+        """The label scale that `predict_from_pool` needs, w divided by it, and the log weights."""
         prior = self.prior
         unit = prior.sigma_y / (LOG2_E / 2) ** 0.5
         return unit, prior.w / unit, np.log2(prior.weights)
@@ -80,7 +80,7 @@ class BayesPredictor:
 
 
 def belief_bytes(prior: Prior) -> float:
-    """One thread's memory on the kernels for covariances."""
+    """Return the bytes that each thread needs in the kernels that handle covariances."""
     covariances, dim, rank = prior.w_roots.shape
     return (
         8 * LANES * (covariances * rank * (rank + 1) / 2 + prior.components * (rank + 3) + 12 * dim)

@@ -17,9 +17,9 @@ from engine.scoring.design import Design, near_interpolation
 
 Positive = Annotated[Number, Field(ge=1e-12, le=1e12)]
 
-_LASSO_TOLERANCE = 1e-4  # scikit-learn's default, and with the next, Garg et al.'s settings.
+_LASSO_TOLERANCE = 1e-4  # Garg et al.'s settings. The tolerance is also scikit-learn's default.
 _LASSO_ITERATIONS = 100_000
-_PAPERS_ALPHA = 0.01  # Below it, that tolerance would stop far from the minimum.
+_PAPERS_ALPHA = 0.01  # Below this alpha we tighten the tolerance, or the fit would stop too early.
 
 
 class FitEachPrefix:
@@ -69,7 +69,10 @@ def lasso(alpha: Positive = 0.01) -> Predictor:
 
 
 def _lasso_penalty(alpha: float, design: Design) -> float:
-    """The lasso ignores a direction whose singular value, times the noise, is below k alpha."""
+    """Return the ridge penalty that damps nearly singular inputs about as much as the lasso.
+
+    The lasso ignores a direction whose singular value, times the noise, is below k alpha.
+    """
     return (max(design.ranks) * alpha) ** 2 / (design.noise_share * design.label_power)
 
 
@@ -124,13 +127,19 @@ def gradient_descent(learning_rate: Positive = 0.01, steps: Count = 100) -> Pred
 
 
 def _descent_penalty(time: float, design: Design) -> float:
-    """Descent has not yet moved along eigenvalues of X'X below k / (rate * steps)."""
+    """Return the ridge penalty that damps nearly singular inputs about as much as descent.
+
+    Descent barely moves along eigenvalues of X'X below k / time, where time is rate x steps.
+    """
     return max(design.ranks) / time
 
 
 @np.errstate(all="ignore")  # A descent that diverges gives infinities, which `evaluate` reports.
 def _descend(rate: float, steps: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Along each singular direction, every step closes the same share of what is left."""
+    """Compute the result of gradient descent in closed form.
+
+    Along each singular direction, every step removes the same fraction of the remaining error.
+    """
     left, values, right = np.linalg.svd(x, full_matrices=False)
     share = rate * values**2 / x.shape[1]
     closed = np.where(share < 1, -np.expm1(steps * np.log1p(-share)), 1 - (1 - share) ** steps)

@@ -21,7 +21,7 @@ class GivenPrompts(NamedTuple):
 
 
 def check_prompt_arrays(x: Any, y: Any, dim: int | None = None) -> GivenPrompts:
-    """Inputs (prompts, K, d) and labels (prompts, K or K - 1), or one prompt without that axis."""
+    """Check x (prompts, K, d) and y (prompts, K or K - 1). One prompt may omit the first axis."""
     _check_same_order(x, y)
     inputs = as_floats("x", by_coordinate_name(x, "x"))
     labels = as_floats("y", aligned_labels(x, y))
@@ -41,7 +41,7 @@ def check_prompt_arrays(x: Any, y: Any, dim: int | None = None) -> GivenPrompts:
 
 
 def aligned_labels(x: Any, y: Any) -> Any:
-    """Labels from xarray, with their axes in the order of the inputs'."""
+    """Transpose xarray labels so that their axes are in the same order as the inputs'."""
     if hasattr(x, "dims") and set(getattr(y, "dims", ())) == set(x.dims[:-1]):
         return y.transpose(*x.dims[:-1])
     return y

@@ -146,9 +146,9 @@ def draw_prompts(prior: Prior, task: Task, count: int, length: int, seed: SeedLi
 def pretraining_rows(
     prior: Prior, seed: SeedLike, rows: range, length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """x, w and the label noise of some of a seed's sequences, without drawing the others.
+    """Draw x, w and the label noise for the given rows of a seed's sequences, and no others.
 
-    That needs a fixed number of draws for each, so normals come from the inverse of their CDF.
+    Skipping rows needs a fixed number of draws per row, so we make normals by the inverse CDF.
     """
     count, dim, roots = len(rows), prior.dim, prior.w_roots
     widths = 1, dim, roots.shape[2], length * dim, length

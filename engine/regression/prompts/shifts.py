@@ -9,7 +9,7 @@ ROTATED = ("skewed", "half-subspace")
 SCALED = ("scaled-x", "scaled-w")
 NOT_GAUSSIAN = ("random-quadrants", "opposite-quadrants", "orthogonal", "overlapping")
 SHIFTS = (*ROTATED, *SCALED, "noisy", *NOT_GAUSSIAN)
-# These queries have no part along a direction that the examples nearly miss.
+# Under these shifts, a query has no component along a direction that the examples barely cover.
 SAFE_FOR_LEAST_SQUARES = ("orthogonal", "overlapping")
 DEFAULT_SCALE = 2.0
 # The keys of a task that a shift sets, and that therefore cannot be given with it.
@@ -35,7 +35,7 @@ def rotated_covariance(shift: str, dim: int, seed: int) -> np.ndarray:
 def examples_and_queries(
     shift: str, x: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One of the shifts that are not Gaussian, made from Gaussian inputs (prompts, length, d)."""
+    """Apply a non-Gaussian shift to Gaussian inputs (prompts, length, d)."""
     count, length, dim = x.shape
     if shift == "orthogonal":
         return x, _orthogonal_queries(x)
@@ -47,7 +47,7 @@ def examples_and_queries(
 
 
 def _orthogonal_queries(x: np.ndarray) -> np.ndarray:
-    """Each input less its projection on the earlier ones, at its own length; 0 if none is left."""
+    """Make each input orthogonal to the earlier ones, keeping its length, or 0 if they span it."""
     queries, first = np.zeros_like(x), x[:, : x.shape[2]]
     directions, triangle = np.linalg.qr(first.mT)
     lengths, left = np.linalg.norm(first, axis=2), triangle.diagonal(axis1=1, axis2=2)

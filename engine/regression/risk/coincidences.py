@@ -1,4 +1,4 @@
-"""Rough chances and losses of the rare prompts whose inputs alone defeat the Bayes predictor."""
+"""Rough probabilities and losses of rare prompts whose inputs mislead Bayes by coincidence."""
 
 from collections.abc import Iterator
 from math import lgamma, log
@@ -10,12 +10,12 @@ from engine.regression.config.resolve import RiskConfig
 from engine.regression.covariances import mean_variance
 from engine.regression.model import Task
 
-_MAX_SPARE_EXAMPLES = 10  # With more than d + 7 examples, the loss has a variance at any delta.
+_MAX_SPARE_EXAMPLES = 10  # From d + 8 examples on, the loss has a finite variance at any delta.
 _MAX_TASKS = 32
 
 
 class RareEvents(NamedTuple):
-    rows: np.ndarray  # The k that they concern.
+    rows: np.ndarray  # The indices of the k at which these events can happen.
     chance: np.ndarray  # (rows, event)
     loss: np.ndarray | float
 
@@ -25,7 +25,10 @@ def input_variance(task: Task) -> float:
 
 
 def lucky_fits(config: RiskConfig, ks: np.ndarray) -> Iterator[RareEvents]:
-    """A wrong component of rank r < d fits r labels, and by rare chance the other k - r too."""
+    """Yield the events in which a wrong component of rank r < d fits all k labels.
+
+    It can always fit r of them, and it fits the other k - r only by chance.
+    """
     prior, task = config.prior, config.task
     if prior.w_covariance is None:
         return
@@ -38,7 +41,7 @@ def lucky_fits(config: RiskConfig, ks: np.ndarray) -> Iterator[RareEvents]:
 
 
 def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareEvents]:
-    """About d inputs may all but miss a direction, along which w is then not learned.
+    """Yield the events in which about d inputs barely cover a direction, so w is not learned there.
 
     The events are ranges of the least eigenvalue of the standardised inputs' Gram matrix.
     """
@@ -52,13 +55,13 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
         return
     ends = 4.0 ** np.arange(-np.ceil(log(strength, 4)) - 2, 1)
     below = np.array([_least_eigenvalue_below(ends, dim, int(k)) for k in ks[rows]])
-    if prior.dim == 1:  # In more dimensions, some direction is across the inputs' mean.
+    if prior.dim == 1:  # Only for d = 1 does a nonzero mean make this rarer.
         spreads = variance + (ks[rows, None] * tasks.sigma_mu**2)
         below *= np.exp(-ks[rows, None] * np.square(tasks.mu).min() / (2 * spreads))
     heavy = np.argsort(-tasks.weights, kind="stable")[:_MAX_TASKS]
     nearest = [np.square(prior.w - w).mean(axis=1).min() for w in tasks.w[heavy]]
     prior_error = np.average(nearest, weights=tasks.weights[heavy]) + tasks.w_variance
-    # Centres within a component's own spread are hardly told apart, so the nearest may not win.
+    # Centres closer than sigma_w are hard to tell apart, so the nearest may not get the weight.
     prior_error += min(4 * prior.w.var(axis=0).mean(), prior.w_variance)
     seen = strength * ends / 2
     noise = (task.label_noise**2 + task.label_bias**2) * strength * seen
@@ -67,7 +70,10 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
 
 
 def _least_eigenvalue_below(ends: np.ndarray, dim: int, k: int) -> np.ndarray:
-    """Edelman's bound for a Wishart matrix (1988, Lemma 4.1), which is tight near 0."""
+    """Bound the probability that a Wishart matrix's smallest eigenvalue is below each of `ends`.
+
+    This is Lemma 4.1 of Edelman (1988), which is tight near 0.
+    """
     spare, power = abs(k - dim), (abs(k - dim) + 1) / 2
     log_factor = lgamma((max(k, dim) + 1) / 2) - lgamma(min(k, dim) / 2) - lgamma(spare + 1)
     return np.minimum(np.exp(log_factor) * (2 * ends) ** power / (2 * power), 1)

@@ -1,4 +1,4 @@
-"""A run's means, however they were sampled, and the variables that they give."""
+"""The means that a run estimates, and their conversion to a result's variables."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
 def result_arrays(
     config: RiskConfig, estimate: Estimate
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """A run's variables, and the reasons why some hold NaN."""
+    """Return a run's variables, and for each one that holds NaN, the reason."""
     columns: dict[str, int | slice] = {name: BY_K.index(name) for name in RISKS}
     if config.diagnostics:
         size = config.prior.components
@@ -53,7 +53,7 @@ def result_arrays(
 def diagnostic_flags(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Flags for the diagnostics that rare prompts can dominate, from a run's other variables.
 
-    The kernels keep no largest value for these, so the rule is that of the relative error.
+    The kernels do not track their largest values, so we flag a large relative error.
     """
     if "posterior_weight" not in arrays:
         return {}

@@ -1,4 +1,4 @@
-"""Which components of a large task prior the flags and the tilts look at."""
+"""Choosing which components of a large task prior to examine for rare, misleading prompts."""
 
 from functools import lru_cache
 
@@ -17,7 +17,11 @@ _PAIRS_AT_ONCE = 2**16
 
 @lru_cache(maxsize=2)
 def examined_tasks(config: RiskConfig) -> tuple[np.ndarray, np.ndarray]:
-    """The heaviest, most outlying and most confusable ones, and how many each stands for."""
+    """Pick the heaviest, most outlying and most confusable components of the task's prior.
+
+    Return their rows, and a multiplier for each one's weight. The multipliers let the heavy
+    components represent those that were not picked.
+    """
     tasks = config.task.distribution
     if tasks.components <= MAX_TASKS:
         return np.arange(tasks.components), np.ones(tasks.components)
@@ -38,7 +42,10 @@ def others_examined(config: RiskConfig) -> int:
 
 @np.errstate(divide="ignore")
 def _most_confusable(config: RiskConfig) -> np.ndarray:
-    """The tasks whose mistakes add most by a Bhattacharyya bound, at a middle k and the last."""
+    """Find the tasks that add most to the risk by being mistaken for another component.
+
+    They are ranked by a Bhattacharyya bound, at the middle k and at the last.
+    """
     prior, tasks = config.prior, config.task.distribution
     if tasks.components * prior.components > _MAX_PAIRS_SEARCHED:
         return np.empty(0, np.int64)
@@ -55,7 +62,10 @@ def _most_confusable(config: RiskConfig) -> np.ndarray:
 
 
 def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Those lost in rounding are 0. einsum's sums, unlike BLAS's, do not depend on threads."""
+    """Return all pairwise squared distances, with those below rounding error set to 0.
+
+    We use einsum because its sums, unlike BLAS's, do not depend on the number of threads.
+    """
     norms = dot(rows, rows)[:, None] + dot(others, others)
     distances = norms - 2 * np.einsum("id,jd->ij", rows, others)
     return np.where(distances > 1e-13 * norms, distances, 0)

@@ -1,8 +1,9 @@
 """The log odds between two components, as a function of a prompt's standard normals.
 
-Typical prompts from a task favour one component. Hold its shifted centre and another's at the
-values that they take on some kind of prompt. The other's log odds are then a constant, plus a term
-for each example's standard normals z (those of its input and of its label's noise):
+Typical prompts from a task favour one component. "Misleading prompts" in docs/departures.md derives
+what follows. If we freeze its shifted centre and that of another component, the other's log odds
+are a constant plus one term for each example. In that example's standard normals z (those of its
+input and of its label's noise), the term is
 
     h'z - ((b'z)^2 - (a'z)^2) / 2
 """
@@ -15,23 +16,23 @@ from engine.regression.config.resolve import RiskConfig
 
 
 class LogOdds(NamedTuple):
-    """Of other components against the favoured one. Arrays start with axes (k, other)."""
+    """The coefficients of other components' log odds against the favoured one, by (k, other)."""
 
-    constant: np.ndarray  # At z = 0.
+    constant: np.ndarray  # The log odds when every normal is 0.
     h: np.ndarray
     a: np.ndarray
     b: np.ndarray
-    query_slope: np.ndarray  # In the query's normals.
-    task_slope: np.ndarray  # In the normals of the task's mu and w.
-    gap: np.ndarray  # The other component's shifted w less the favoured one's.
+    query_slope: np.ndarray  # The gradient with respect to the query's normals.
+    task_slope: np.ndarray  # The gradient with respect to the normals of mu and w.
+    gap: np.ndarray  # The other component's shifted w minus the favoured one's.
 
 
 class Shifted(NamedTuple):
     """Components' shifted centres. Arrays start with axes (k, component)."""
 
     component: np.ndarray
-    error: np.ndarray  # The shifted w less the w of the labels.
-    pull: np.ndarray  # The centre's own w less the shifted one, over delta_w.
+    error: np.ndarray  # The shifted w minus the w that generates the labels.
+    pull: np.ndarray  # (The prior centre's w - the shifted w) / delta_w.
     error_moment: np.ndarray  # The Gram matrix times `error`.
 
     def at(self, places: slice | np.ndarray) -> "Shifted":
@@ -43,7 +44,10 @@ def dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 class TaskCentre:
-    """Prompts from one centre of the task's prior. Every kind of label is w'x + bias + noise z."""
+    """The prompts whose task is one centre of the task's prior.
+
+    Clean, zero and random labels are all written as w'x + bias + noise z, with z standard normal.
+    """
 
     def __init__(self, config: RiskConfig, row: int, ks: np.ndarray) -> None:
         self.prior, self.task = config.prior, config.task
@@ -60,7 +64,11 @@ class TaskCentre:
         self.input_precision = 1 / (prior.sigma_x**2 + (self.k + 1) * prior.sigma_mu**2)
 
     def likeliest(self, count: int) -> Shifted:
-        """The favoured component on typical prompts, and the next on prompts that mislead."""
+        """Return the shifted centres of the `count` components that matter most, by k.
+
+        The first is the favoured component, shifted as on typical prompts. The others are shifted
+        as on the prompts that mislead the predictor toward them.
+        """
         prior, k, mu, bias = self.prior, self.k, self.mu, self.bias
         variance, delta, norm = self.task.tau_x**2, prior.delta_w, dot(mu, mu)
         offsets, distances = prior.w - self.w, prior.mu - mu
@@ -76,7 +84,8 @@ class TaskCentre:
         if count < prior.components:
             ranked = _with_the_most_harmful(ranked, typical, prior.w)
 
-        # Examples that mislead spread less along a centre's error, and so shift it less.
+        # Misleading inputs vary less along a centre's error, so they shift that centre less. The
+        # shift and that variance depend on each other, so we iterate.
         offsets, spread = offsets[ranked], np.zeros(ranked.shape)
         for _ in range(3):
             shrunk = dot(offsets, offsets) / (1 + delta * k * spread * variance) ** 2
@@ -101,7 +110,10 @@ class TaskCentre:
     def shifted_under(
         self, components: np.ndarray, means: np.ndarray, covariances: np.ndarray
     ) -> Shifted:
-        """At one k, each component on examples whose normals have its own mean and covariance."""
+        """Shift each component's centre, at one k, as it would be under a tilt.
+
+        `means` and `covariances` give the distribution of the examples' normals for each component.
+        """
         k, dim, tau, delta = self.k.item(), self.prior.dim, self.task.tau_x, self.prior.delta_w
         x = self.mu + tau * means[:, :dim]
         gram = k * (tau**2 * covariances[:, :dim, :dim] + x[:, :, None] * x[:, None, :])
@@ -139,7 +151,10 @@ class TaskCentre:
         )
 
     def _log_weight(self, shifted: Shifted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its value at z = 0; the slope of one label's log likelihood; and that of its residual."""
+        """Return each component's log weight at z = 0, and two gradients in an example's z.
+
+        They are the gradients of the label's log likelihood and of its standardised residual.
+        """
         prior, k = self.prior, self.k
         residual = (self.bias - dot(shifted.error, self.mu)) / prior.sigma_y
         slope = -self.task.tau_x * shifted.error / prior.sigma_y
@@ -152,7 +167,7 @@ class TaskCentre:
         return value, -residual[..., None] * slope, slope
 
     def target_errors(self, favoured: Shifted) -> np.ndarray:
-        """By (k, risk, d): the favoured component's shifted w less each risk's target."""
+        """By (k, risk, d): the favoured component's shifted w minus each risk's target."""
         return np.asarray(favoured.error + (self.w - self.targets))
 
     def mean_squares(self, vectors: np.ndarray) -> np.ndarray:
@@ -162,17 +177,20 @@ class TaskCentre:
 
 
 def _with_the_most_harmful(ranked: np.ndarray, typical: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Choose the second half by likelihood times loss, lest near twins crowd out the rest."""
+    """Keep the first half of a ranking, and choose the rest by probability times loss.
+
+    Otherwise near-duplicates of the favoured component, which do no harm, could fill the list.
+    """
     favoured, places = np.unique(ranked[:, 0], return_inverse=True)
     gaps = np.array([dot(w - w[b], w - w[b]) for b in favoured])[places]
-    harm = typical / 4 + np.log(gaps + 1e-300)  # A mistake's exponent is about a quarter of KL.
+    harm = typical / 4 + np.log(gaps + 1e-300)  # The Chernoff exponent is about KL / 4.
     kept = ranked[:, : ranked.shape[1] // 2 + 1]
     np.put_along_axis(harm, kept, -np.inf, axis=1)
     return np.hstack([kept, _largest_first(harm, ranked.shape[1] - kept.shape[1])])
 
 
 def _largest_first(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of each row's `count` largest values."""
+    """Return the indices of each row's `count` largest values, largest first."""
     places = np.argpartition(-values, count - 1, axis=1)[:, :count]
     order = np.argsort(-np.take_along_axis(values, places, 1), axis=1, kind="stable")
     return np.take_along_axis(places, order, 1)

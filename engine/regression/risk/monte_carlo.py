@@ -44,7 +44,7 @@ def operations_per_prompt(prior: Prior, k: np.ndarray) -> float:
 
 
 def anisotropic_operations(config: RiskConfig, k: np.ndarray) -> float:
-    """`operations_per_prompt` on the kernel for covariances."""
+    """Count as `operations_per_prompt` does, for the kernel that handles covariances."""
     prior, x_root = config.prior, config.task.x_root
     covariances, dim, rank = prior.w_roots.shape
     examples = np.minimum(np.diff(k, prepend=-1) - 1, x_root.shape[1] + 1).sum()
@@ -65,7 +65,7 @@ def path_operations(config: RiskConfig, k: np.ndarray) -> float:
 class Simulation:
     """One config's prompts, in chunks whose size and seeds depend on the config alone.
 
-    `coefficients` (k, risk) weigh the control variates. Chunks are seeded from `first_chunk` on.
+    `coefficients` (k, risk) multiply the control variates. Chunks are seeded from `first_chunk` on.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Choosing the strata at one k, their shares, and the control variates, from prompts of its own."""
+"""A pilot run that chooses the strata at one k, their shares, and the control variates."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,9 +18,11 @@ from engine.regression.risk.strata import Design
 from engine.regression.risk.tilts import Tilts
 from engine.regression.risk.work import OPERATIONS_PER_SECOND
 
-# A loss grows like the query's square, and quasi-random points suit a bounded function better.
+# The loss grows like the query's square. Drawing wider queries and reweighting them makes the
+# integrand bounded, which suits quasi-random points.
 _QUERY_WIDENING = 1.3
-_MIN_TOTAL_SHARE = 1 / 32  # Spread over all strata of a group, in case the pilot misjudges one.
+# This share is split evenly among a group's strata, in case the pilot underrates one.
+_MIN_TOTAL_SHARE = 1 / 32
 _MIN_POINTS = 8  # In each scramble of a stratum.
 _PILOT_POINTS, _TRIAL_POINTS = 64, 256  # In each scramble, over all strata.
 _PYTHON_SECONDS_PER_GROUP = 2e-3
@@ -29,12 +31,12 @@ _PILOT_STREAM, _TRIAL_STREAM = 1, 2
 
 class Plan(NamedTuple):
     design: Design
-    points: np.ndarray  # By stratum, to start with.
-    prompts: float  # That the precision would take at Monte Carlo's rate, which is the worst case.
+    points: np.ndarray  # The initial number of points in each stratum.
+    prompts: float  # The prompts needed at plain Monte Carlo's rate of convergence: the worst case.
 
 
 def pilot_operations(config: RiskConfig, k: int) -> float:
-    """At most about what `make_plan` costs."""
+    """Return a rough upper bound on the operations that `make_plan` takes."""
     groups = min(config.task.distribution.components, MAX_TASKS + 1)
     strata = groups * (1 + others_examined(config))
     points = 3 * _MIN_POINTS * strata + _PILOT_POINTS + 2 * _TRIAL_POINTS
@@ -44,9 +46,10 @@ def pilot_operations(config: RiskConfig, k: int) -> float:
 
 
 def make_plan(config: RiskConfig, k: int, rough_risk: float, stop: np.ndarray) -> Plan:
-    """Try two designs: one with wide queries, and one with control variates in their place.
+    """Try two designs, and plan for the one that needs fewer prompts.
 
-    The second wins once the posterior weights have settled before the query.
+    One draws wider queries, and the other uses control variates instead. The second is better at
+    large k, where the query hardly changes the posterior weights.
     """
     tilts = Tilts(config, k, rough_risk)
     wide = tilts.design(_QUERY_WIDENING)
@@ -76,15 +79,18 @@ def make_plan(config: RiskConfig, k: int, rough_risk: float, stop: np.ndarray) -
     candidates = [fitted(wide, np.zeros(2))]
     if (controls_help := spread(np.ones(2)) < spread(np.zeros(2))).any():
         candidates.append(fitted(tilts.design(1), controls_help.astype(float)))
-    return min((_tried(design, stop) for design in candidates), key=lambda plan: plan.prompts)
+    return min(
+        (_plan_from_trial(design, stop) for design in candidates), key=lambda plan: plan.prompts
+    )
 
 
-def _tried(design: Design, stop: np.ndarray) -> Plan:
+def _plan_from_trial(design: Design, stop: np.ndarray) -> Plan:
+    """Run a small trial of a design, and estimate how many prompts it needs."""
     wanted = np.maximum(_TRIAL_POINTS * design.stratum_weights, _MIN_POINTS)
     sample = Sample(design, _TRIAL_STREAM)
     points = 2 ** np.round(np.log2(wanted)).astype(np.int64)
     sample.add([work.function(stop) for work in sample.extend_to(points)])
-    # Each stratum at its best size, with a variance that falls as one over that.
+    # Assume Neyman allocation, and that a stratum's variance is inversely proportional to its size.
     spread = np.sqrt(sample.relative_variances * points[:, None]).sum(axis=0).max()
     prompts = SCRAMBLES * (spread / (design.config.precision or 1)) ** 2
     return Plan(design, np.maximum(points, sample.next_points()), float(prompts))
@@ -99,20 +105,20 @@ class _Pilot:
         ratios = np.exp2(logs - top)
         self.losses, self.controls = records[LOSSES : LOSSES + 2], records[CONTROLS : CONTROLS + 2]
         self.weights = records[CHI_WEIGHT] * np.exp2(-top) / ratios.sum(axis=0)
-        self.densities = ratios / ratios.mean(axis=0)  # Each stratum's, over the mixture's.
+        self.densities = ratios / ratios.mean(axis=0)  # Relative to the mixture's density.
         self.risks = (self.losses * self.weights).mean(axis=1)
 
     def values(self, controlled: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """What the kernel would sum, relative to each risk."""
+        """Return the weighted losses that the kernel would sum, divided by each risk."""
         taken = controlled[:, None] * (self.controls + self.risks[:, None])
         return np.asarray((self.losses - taken) * self.weights * scales[:, None])
 
     def best_shares(self, controlled: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """Those of the least second moment, by a fixed-point iteration."""
+        """Find the strata's shares that minimise the second moment, by a fixed-point iteration."""
         squares = np.square(self.values(controlled, scales)).sum(axis=0)
         shares = equal = np.full(len(self.densities), 1 / len(self.densities))
         for _ in range(8 if squares.any() and len(shares) > 1 else 0):
-            # By einsum, since the order of BLAS's sums may depend on its threads.
+            # Use einsum, since the order of BLAS's sums may depend on its threads.
             mixture = np.einsum("j,jn->n", shares, self.densities)
             best = shares * np.sqrt(np.einsum("jn,n->j", self.densities, squares / mixture**2))
             shares = (1 - _MIN_TOTAL_SHARE) * best / best.sum() + _MIN_TOTAL_SHARE * equal

@@ -1,9 +1,9 @@
 """Sampling in rounds until both risks reach a relative standard error at every k.
 
-All k start on the plain kernel, where one prompt's path serves them all. A k moves to quasi-random
-strata of its own if that is clearly sooner, or if rare prompts dominate it. Every choice depends
-on counts of operations and on earlier rounds alone, so any threads give identical results.
-With covariances there are only the plain rounds.
+Every k starts with plain Monte Carlo, where one prompt serves all k. A k moves to its own
+quasi-random strata if they would clearly be faster, or if rare prompts dominate its risk. Every
+choice depends only on operation counts and earlier rounds, never on timing, so any number of
+threads gives identical results. Configs with covariances use only plain Monte Carlo.
 """
 
 from dataclasses import replace
@@ -27,21 +27,25 @@ from engine.regression.risk.reliability import (
 )
 from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Runner, Work
 
-_PILOT_STREAM, _DIAGNOSTIC_STREAM = 2**62, 2**61  # First chunks, far past any of the run's.
-_GROWTH = 1.05, 8.0  # Of the plain prompts, in one round.
-_MIN_CONTROL_GAIN = 2  # In variance; about what the control variates cost in time.
-_CAUTION = 0.4  # Stopping on the sample's own error favours samples that lack rare prompts.
+_PILOT_STREAM, _DIAGNOSTIC_STREAM = 2**62, 2**61  # Chunk indices that the main run never reaches.
+_GROWTH = 1.05, 8.0  # The least and greatest factor by which a round grows the plain sample.
+_MIN_CONTROL_GAIN = 2  # The variance reduction that repays the control variates' extra time.
+# We scale the standard error by this when checking for rare prompts, because stopping on the
+# sample's own error favours samples that lack them.
+_STDERR_SAFETY_FACTOR = 0.4
 _CONTROL_COST = 1.5
-_MAX_PILOT_SHARE = 1 / 12  # Of the plain work that is left, in case the strata turn out no better.
-_MIN_STRATA_GAIN = 2  # They grow by doubling, and so may overshoot by this much.
-# As a share of the precision. The strata do not seek rare prompts that add much less than it.
-_LEAST_ERROR = 0.1
+# A pilot may cost this share of the remaining plain work, since the strata may prove no better.
+_MAX_PILOT_SHARE = 1 / 12
+_MIN_STRATA_GAIN = 2  # Strata grow by doubling, so they may use up to twice the prompts they need.
+# The smallest error that strata report, as a share of the precision, because we do not search for
+# rare prompts that add much less than the precision.
+_MIN_REPORTED_ERROR = 0.1
 _TYPICAL_RELATIVE_VARIANCE = 3.0
 _MAX_DIAGNOSTIC_PROMPTS = 10**6
 
 
 def expected_prompts(config: RiskConfig) -> float:
-    """A first guess at the plain prompts that a run's work is worth."""
+    """Roughly predict a run's cost, as an equivalent number of plain prompts."""
     if config.precision is None:
         return config.prompts
     plain = _TYPICAL_RELATIVE_VARIANCE / config.precision**2
@@ -67,7 +71,7 @@ def estimate(config: RiskConfig, runner: Runner) -> Estimate:
 
 
 class _PlainRounds:
-    """Fills in the k that the plain kernel finishes, and makes plans for the others."""
+    """Runs plain Monte Carlo in rounds, and makes plans for the k that should move to strata."""
 
     def __init__(
         self, config: RiskConfig, precision: float, runner: Runner, result: Estimate
@@ -78,7 +82,7 @@ class _PlainRounds:
         self.result = result
         self.active = np.arange(len(config.k))
         self.plans: dict[int, Plan] = {}
-        self.declined: dict[int, Plan] = {}  # Kept, in case the plain kernel turns out slower.
+        self.unused_plans: dict[int, Plan] = {}  # Kept in case plain sampling proves slower.
 
     def run(self) -> dict[int, Plan]:
         config = self.config
@@ -127,7 +131,7 @@ class _PlainRounds:
         return np.asarray((controlled.scatter < plain.scatter) & pays[:, None], float)
 
     def _needed(self, running: Moments) -> tuple[np.ndarray, np.ndarray]:
-        """By k, the prompts that seem to be needed; and by (k, risk), the flags."""
+        """Estimate the prompts needed at each k, and flag unreliable means by (k, risk)."""
         done, mean, stderr = int(running.size), running.mean, running.stderr
         of_zero = np.full(mean.shape, 1e50 if centres_differ(self.config) else 0.0)
         errors = np.divide(stderr, mean, of_zero, where=mean > 0).max(axis=1)
@@ -135,10 +139,12 @@ class _PlainRounds:
         needed = np.where(errors > self.precision, 1.02 * done * (errors / self.precision) ** 2, 0)
         is_flagged = looks_unreliable(self.config, running)
         needed = np.maximum(needed, 1.5 * done * is_flagged.any(axis=1))
-        # The theory's flag costs time, so it waits until a k would otherwise finish.
+        # The check for rare prompts is slow, so it runs only when a k would otherwise finish.
         if (ready := (needed <= done) | (done >= self.config.prompts)).any():
             ks = self.config.k[self.active[ready]]
-            for_rare = prompts_for_rare_events(self.config, ks, done, _CAUTION * stderr[ready])
+            for_rare = prompts_for_rare_events(
+                self.config, ks, done, _STDERR_SAFETY_FACTOR * stderr[ready]
+            )
             is_flagged[ready] |= for_rare > 0
             needed[ready] = for_rare.max(axis=1)
         return needed, is_flagged
@@ -153,7 +159,7 @@ class _PlainRounds:
     def _move_to_strata(
         self, running: Moments, needed: np.ndarray, is_flagged: np.ndarray, unfinished: np.ndarray
     ) -> np.ndarray:
-        """Which of the unfinished k get a plan."""
+        """Plan strata for the unfinished k that would gain, and return a mask of those k."""
         config, rows, needed = self.config, self.active[unfinished], needed[unfinished]
         if not len(rows) or not config.is_isotropic:
             return np.zeros(len(rows), bool)
@@ -170,15 +176,17 @@ class _PlainRounds:
             per_prompt * config.prompts + 4 * OPERATIONS_PER_CHUNK > pilots
         )
         rough_risks = running.mean[unfinished].min(axis=1)
-        new = [i for i in np.flatnonzero(is_worth_a_pilot) if rows[i] not in self.declined]
+        new = [i for i in np.flatnonzero(is_worth_a_pilot) if rows[i] not in self.unused_plans]
         work = [
             Work(partial(make_plan, config, int(ks[i]), rough_risks[i]), pilots[i]) for i in new
         ]
         if work:
-            self.declined.update(zip(rows[new], self.runner(work, pilots[new].sum()), strict=True))
+            self.unused_plans.update(
+                zip(rows[new], self.runner(work, pilots[new].sum()), strict=True)
+            )
         moves = np.zeros(len(rows), bool)
         for i in np.flatnonzero(is_worth_a_pilot):
-            plan = self.declined[rows[i]]
+            plan = self.unused_plans[rows[i]]
             sample, start = Sample(plan.design), SCRAMBLES * plan.points.sum()
             cost = sample.operations_per_prompt * max(plan.prompts, start)
             is_better = (
@@ -187,12 +195,12 @@ class _PlainRounds:
                 else _MIN_STRATA_GAIN * cost < left[i]
             )
             if is_better and start <= config.prompts:
-                self.plans[rows[i]], moves[i] = self.declined.pop(rows[i]), True
+                self.plans[rows[i]], moves[i] = self.unused_plans.pop(rows[i]), True
         return moves
 
 
 def _sample_strata(plans: dict[int, Plan], runner: Runner, result: Estimate) -> None:
-    """Run every plan to the precision or the cap, in rounds that they share."""
+    """Sample all the plans in shared rounds, until each reaches the precision or `max_prompts`."""
     samples = {row: Sample(plan.design) for row, plan in plans.items()}
     sizes = {row: plan.points for row, plan in plans.items()}
     while sizes:
@@ -205,7 +213,7 @@ def _sample_strata(plans: dict[int, Plan], runner: Runner, result: Estimate) -> 
             sizes[row] = sample.next_points()
             if (sizes[row] == sample.points).all():
                 del sizes[row]
-                least = _LEAST_ERROR * (sample.design.config.precision or 0) * sample.mean
+                least = _MIN_REPORTED_ERROR * (sample.design.config.precision or 0) * sample.mean
                 result.mean[row], result.stderr[row] = sample.mean, np.maximum(sample.stderr, least)
                 result.unreliable[row], result.prompts[row] = sample.unreliable(), sample.prompts
 
@@ -213,7 +221,7 @@ def _sample_strata(plans: dict[int, Plan], runner: Runner, result: Estimate) -> 
 def _with_diagnostics(
     config: RiskConfig, precision: float, runner: Runner, risks: Estimate
 ) -> Estimate:
-    """The diagnostics are plain means, over prompts of their own."""
+    """Add the diagnostics, as plain Monte Carlo means over a separate sample of prompts."""
     prompts = min(int(np.clip(precision**-2, 2048, _MAX_DIAGNOSTIC_PROMPTS)), config.prompts)
     moments = Simulation(replace(config, prompts=prompts), None, _DIAGNOSTIC_STREAM).run(runner)
     return risks._replace(

@@ -18,10 +18,12 @@ from engine.regression.risk.strata import Design
 from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Work
 
 SMALLEST_RISK = 1e-120  # Near here the kernels start to count the weights that matter as 0.
-_STUDENT = 2.0395 / 1.96  # Widens the error of 32 scrambles, so that 1.96 of them still mean 95%.
-_MAX_GROWTH = 8  # Of a stratum, in one round.
-_HOPED_RATE = 1.3  # The variance usually falls at least as this power of the points.
-_MIN_FAIR_SHARE = 1 / 8  # No stratum falls further behind its share, lest it hide a rare prompt.
+# Student's t quantile for 32 scrambles over the normal one, so that 1.96 errors still cover 95%.
+_T_CORRECTION = 2.0395 / 1.96
+_MAX_GROWTH = 8  # The greatest factor by which a stratum grows in one round.
+_CONVERGENCE_RATE = 1.3  # The variance usually falls at least as fast as points^-1.3.
+# Each stratum gets at least this fraction of its share, so that it does not miss rare prompts.
+_MIN_FAIR_SHARE = 1 / 8
 
 
 def stream_seed(config: RiskConfig, k: int, stream: int) -> int:
@@ -30,7 +32,7 @@ def stream_seed(config: RiskConfig, k: int, stream: int) -> int:
 
 
 def operations_per_prompt(config: RiskConfig, k: int, strata_in_its_group: int) -> float:
-    """The plain kernel's, with a control variate, and the tilts and their density ratios."""
+    """Count a prompt's operations: the plain kernel's, a control variate's and the tilts'."""
     dim = config.prior.dim
     plain = monte_carlo.operations_per_prompt(config.prior, np.array([k]))
     tilts = 1.5 * dim**2 * (min(k, dim + 1) + 1) + strata_in_its_group * (dim**2 + 3 * dim + 25)
@@ -90,7 +92,7 @@ class Sample:
 
     @property
     def _variances(self) -> np.ndarray:
-        return np.asarray(self._contributions.var(axis=2, ddof=1) * (_STUDENT**2 / SCRAMBLES))
+        return np.asarray(self._contributions.var(axis=2, ddof=1) * (_T_CORRECTION**2 / SCRAMBLES))
 
     @property
     def stderr(self) -> np.ndarray:
@@ -98,12 +100,15 @@ class Sample:
 
     @property
     def relative_variances(self) -> np.ndarray:
-        """By (stratum, risk). A risk too small to compute has 0, since no prompts could help it."""
+        """The variances over the squared risks, by (stratum, risk).
+
+        They are 0 for a risk that is too small to compute, since more prompts would not help.
+        """
         size = np.maximum(np.abs(self.mean), self.stderr)
         return np.asarray(self._variances / np.where(size > SMALLEST_RISK, size, np.inf) ** 2)
 
     def unreliable(self) -> np.ndarray:
-        """By risk."""
+        """Flag each risk whose standard error cannot be trusted."""
         config, mean, stderr = self.design.config, self.mean, self.stderr
         flags = (stderr > MAX_RELATIVE_ERROR * mean) | (
             (mean < SMALLEST_RISK) & centres_differ(config)
@@ -111,7 +116,7 @@ class Sample:
         return np.asarray(flags | (self._points_for_rare_prompts() > 0).any(axis=0))
 
     def _points_for_rare_prompts(self) -> np.ndarray:
-        """By (stratum, risk): the points that would hold the rare prompts which no tilt seeks."""
+        """By (stratum, risk), the points needed to sample the rare prompts that no tilt targets."""
         design, ks, stderr = self.design, np.array([self.design.k]), self.stderr[None]
         plain = np.cumsum([0, *(len(group.strata) for group in design.groups[:-1])])
         weights = np.array([group.weight for group in design.groups])
@@ -126,7 +131,7 @@ class Sample:
         return needed / SCRAMBLES
 
     def next_points(self) -> np.ndarray:
-        """The sizes for the next round. They stay as they are at the precision, and at the cap."""
+        """Return the next round's sizes, which are unchanged once sampling should stop."""
         config, points, variances = self.design.config, self.points.copy(), self.relative_variances
         wanted = min(config.precision or 1, 0.9 * MAX_RELATIVE_ERROR) ** 2
         while (totals := variances.sum(axis=0)).max() > wanted:
@@ -142,7 +147,7 @@ class Sample:
             ):
                 break
             points[stratum] *= 2
-            variances[stratum] /= 2**_HOPED_RATE
+            variances[stratum] /= 2**_CONVERGENCE_RATE
         if (points == self.points).all():
             is_short = self._points_for_rare_prompts().max(axis=1) > points
             if SCRAMBLES * (points.sum() + points[is_short].sum()) <= config.prompts:

@@ -21,17 +21,17 @@ _ENTRIES_AT_ONCE = 2**18
 
 
 def centres_differ(config: RiskConfig) -> bool:
-    """A risk of 0 is real only if no component could predict otherwise."""
+    """Whether the centres' w differ. If they do, an estimated risk of 0 has missed rare prompts."""
     return bool((config.prior.w != config.prior.w[0]).any())
 
 
 def looks_unreliable(config: RiskConfig, losses: Moments) -> np.ndarray:
-    """From the sample alone."""
+    """Flag the means that the sample itself shows to be unreliable."""
     return np.asarray(dominated_by_few(losses) | ((losses.mean == 0) & centres_differ(config)))
 
 
 def unreliable(config: RiskConfig, moments: Moments) -> np.ndarray:
-    """By (k, risk) for Bayes: also where too few of the prompts that matter can have turned up."""
+    """Flag Bayes's risks by (k, risk), from the sample and from the theory of rare prompts."""
     stderr = moments.stderr[:, : len(RISKS)]
     foreseen = prompts_for_rare_events(config, config.k, int(moments.size), stderr) > 0
     return np.asarray(looks_unreliable(config, moments)[:, : len(RISKS)] | foreseen)
@@ -40,7 +40,7 @@ def unreliable(config: RiskConfig, moments: Moments) -> np.ndarray:
 def prompts_for_rare_events(
     config: RiskConfig, ks: np.ndarray, prompts: int, stderr: np.ndarray
 ) -> np.ndarray:
-    """By (k, risk): the plain prompts that would hold enough rare ones, or 0 if these do."""
+    """By (k, risk), the sample size that would hold enough rare prompts, or 0 if `prompts` does."""
     alike = config if config.is_isotropic else _with_mean_variances(config)
     return np.maximum(
         prompts_for_misleading(alike, ks, prompts, stderr),
@@ -53,11 +53,14 @@ def prompts_for_misleading(
     ks: np.ndarray,
     prompts: int,
     stderr: np.ndarray,
-    only_the_rest: bool = False,
+    only_unexamined: bool = False,
 ) -> np.ndarray:
-    """With `only_the_rest`, the prompts all come from tasks that `examined_tasks` leaves out."""
+    """Do as `prompts_for_rare_events` does, for prompts that favour a wrong component.
+
+    With `only_unexamined`, the prompts all come from tasks that `examined_tasks` leaves out.
+    """
     rows, counts = examined_tasks(config)
-    weights = config.task.distribution.weights[rows] * (counts - only_the_rest)
+    weights = config.task.distribution.weights[rows] * (counts - only_unexamined)
     size = max(config.prior.components, (others_examined(config) + 1) * (config.prior.dim + 16))
     step, parts = max(1, _ENTRIES_AT_ONCE // size), []
     for start in range(0, len(ks), step):
@@ -66,7 +69,7 @@ def prompts_for_misleading(
             _events(config, row, ks[part]) * w for row, w in zip(rows, weights, strict=True) if w
         ]
         chance, *risks = np.concatenate(events, axis=2)
-        chance = chance / (weights.sum() if only_the_rest else 1)
+        chance = chance / (weights.sum() if only_unexamined else 1)
         needed = (
             _prompts_needed(chance, risk, prompts, stderr[part, i]) for i, risk in enumerate(risks)
         )
@@ -92,7 +95,10 @@ def _with_mean_variances(config: RiskConfig) -> RiskConfig:
 def prompts_for_coincidences(
     config: RiskConfig, ks: np.ndarray, prompts: int, stderr: np.ndarray
 ) -> np.ndarray:
-    """The kinds of rare prompt that no tilt seeks out, so that only their number can help."""
+    """Do as `prompts_for_rare_events` does, for the events of `coincidences.py`.
+
+    No tilt targets these events, so only a larger sample can find them.
+    """
     needed = np.zeros(stderr.shape)
     for rows, chance, loss in (*lucky_fits(config, ks), *nearly_singular_inputs(config, ks)):
         own = [_prompts_needed(chance, chance * loss, prompts, each) for each in stderr[rows].T]
@@ -101,7 +107,10 @@ def prompts_for_coincidences(
 
 
 def _events(config: RiskConfig, row: int, ks: np.ndarray) -> np.ndarray:
-    """The chance and both risks by (k, event), for a typical prompt and each kind that misleads."""
+    """Return the probability and both risks, by (k, event), for one task.
+
+    The first event is a typical prompt. Each other one misleads toward one wrong component.
+    """
     centre = TaskCentre(config, row, ks)
     likeliest = centre.likeliest(1 + others_examined(config))
     favoured, others = likeliest.at(slice(1)), likeliest.at(slice(1, None))
@@ -115,7 +124,11 @@ def _events(config: RiskConfig, row: int, ks: np.ndarray) -> np.ndarray:
 def _prompts_needed(
     chance: np.ndarray, risk: np.ndarray, prompts: int, stderr: np.ndarray
 ) -> np.ndarray:
-    """Is there a loss above which prompts are few, and yet add much to the error?"""
+    """By k, the sample size that would hold enough of the rare events that matter, or else 0.
+
+    Events are pooled from the largest loss down. A pool matters if the sample should hold only a
+    few such prompts, and yet they would add much to the standard error.
+    """
     chance = np.maximum(chance, 1e-300)
     largest_first = np.argsort(-risk / chance, axis=1, kind="stable")
     chance, risk = (

@@ -31,9 +31,10 @@ class Gaussian(NamedTuple):
 
 
 def tilted_gaussian(slope: np.ndarray, curvature: np.ndarray, leading: np.ndarray) -> Gaussian:
-    """Its root makes the projections on the `leading` directions depend on the first normals alone.
+    """Make a tilted Gaussian whose first normals alone determine the `leading` directions.
 
-    Quasi-random points are much more even in a few coordinates than in all of them together.
+    We rotate its root in this way because quasi-random points are spread much more evenly in a few
+    coordinates than in all of them together.
     """
     values, vectors = np.linalg.eigh(curvature)
     root = vectors / np.sqrt(1 + values)
@@ -51,9 +52,9 @@ class Stratum(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The strata of the tasks at one centre, or of all those that have no group of their own."""
+    """The strata for one centre of the task's prior, or for all the unexamined centres together."""
 
-    row: int  # Of the task's prior; negative for the rest.
+    row: int  # The centre's row in the task's prior, or negative for the unexamined centres.
     weight: float
     strata: Sequence[Stratum]
     shares: np.ndarray
@@ -67,7 +68,7 @@ class Design:
     config: RiskConfig
     k: int
     groups: Sequence[Group]
-    coefficients: np.ndarray  # (risk,): of the control variates.
+    coefficients: np.ndarray  # (risk,): the multipliers of the control variates.
 
     @cached_property
     def stratum_weights(self) -> np.ndarray:
@@ -158,6 +159,6 @@ class Design:
 
 
 def _slopes(gaussian: Gaussian) -> tuple[np.ndarray, np.ndarray]:
-    """Those of its log density ratio in a sum, and in a Gram matrix's lower triangle."""
+    """Return the log density ratio's coefficients on sum(z), and on sum(z z')'s lower triangle."""
     lower = np.tri(len(gaussian.slope), dtype=bool)
     return gaussian.slope, (np.diag(gaussian.curvature.diagonal()) / 2 - gaussian.curvature)[lower]

@@ -1,4 +1,4 @@
-"""The landmarks of a risk curve, with what the error bars leave open."""
+"""The minimum and the peak of risk curves, with the range of k that the error bars allow."""
 
 from typing import Any
 
@@ -65,7 +65,7 @@ def _is_flagged(curves: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def _extreme(curves: xr.Dataset, name: str, prefix: str, word: str, sign: int) -> xr.Dataset:
-    """The landmarks of the least value of `sign` times a risk."""
+    """Find the k that minimises `sign` times a risk, its plausible range, and the risk there."""
     height, stderr = sign * curves[name], curves[f"{name}_stderr"]
     k = curves.k.where(height.notnull())  # A sweep's points may have different k.
     is_flagged = _is_flagged(curves, name)

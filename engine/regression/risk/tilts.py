@@ -1,4 +1,4 @@
-"""The strata that could help at one k: for each task, a plain one and those that mislead."""
+"""Candidate strata at one k: for each task, a plain one and tilts toward misleading prompts."""
 
 from collections.abc import Iterator
 
@@ -15,11 +15,11 @@ _RARE = 1e-4
 _BRACKET = 1.5
 _MAX_BRACKETED = 16
 _REFINEMENTS = 8
-_MIN_SHIFT = 0.02  # Of delta_w k tau_x^2. Below it the centres hardly move.
+_MIN_SHIFT = 0.02  # When delta_w k tau_x^2 is below this, the centres hardly shift.
 
 
 class _TaskTilts:
-    """The ways to mislead on one centre of the task's prior."""
+    """The tilts toward each wrong component, for one centre of the task's prior."""
 
     def __init__(self, config: RiskConfig, row: int, k: int) -> None:
         centre = TaskCentre(config, row, np.array([k]))
@@ -28,7 +28,7 @@ class _TaskTilts:
         self.errors = centre.target_errors(favoured)[0]
         odds = centre.log_odds(favoured, others)
         rare = misleading(centre, odds, FINE_GRID)
-        # A tilt moves the shifted centres, and they decide the best tilt.
+        # The best tilt depends on the shifted centres, which depend on the tilt, so we iterate.
         centres_shift = config.prior.delta_w * k * config.task.tau_x**2 > _MIN_SHIFT
         is_rare = (rare.chance < _RARE) & (rare.risk > 0)
         for _ in range(_REFINEMENTS if centres_shift and is_rare.any() else 0):
@@ -63,7 +63,11 @@ class _TaskTilts:
         return strata
 
     def _strengths(self, others: np.ndarray, bracketed: int) -> Iterator[tuple[int, float]]:
-        """Rare prompts outside a tilt would be missed, so the likeliest kinds get two more."""
+        """Yield each wrong component with its tilt s.
+
+        One tilt could miss some rare prompts. So each of the first `bracketed` components, if it is
+        rare, also gets a weaker and a stronger tilt.
+        """
         for rank, other in enumerate(others):
             yield other, (best := self.rare.strength[other])
             if self.rare.chance[other] < _RARE and rank < bracketed:
@@ -80,7 +84,10 @@ class Tilts:
         self.least_risk = _NEGLIGIBLE * (config.precision or 1) * max(rough_risk, added)
 
     def design(self, query_width: float) -> Design:
-        """With equal shares and no control variates. Queries widen along up to three directions."""
+        """Make a design with equal shares and no control variates.
+
+        The queries' spread is multiplied by `query_width` along up to three directions.
+        """
         tasks, groups = self.config.task.distribution, []
         task_size = 2 * tasks.dim if tasks.sigma_mu or tasks.sigma_w else 0
         sizes = max(1, _MAX_BRACKETED // len(self.tasks)), task_size, query_width

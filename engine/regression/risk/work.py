@@ -8,16 +8,18 @@ import numpy as np
 from engine.core.progress import Bar
 from engine.core.resources import ordered_map
 
-OPERATIONS_PER_SECOND = 1.5e10  # Near enough to size the work. Estimates for users are timed.
-OPERATIONS_PER_CHUNK = 2e8  # About 10 ms: long against Python's overhead, short for balance.
+# A rough speed, used only to size pieces of work. Estimates shown to users come from timing.
+OPERATIONS_PER_SECOND = 1.5e10
+# About 10 ms: long enough to hide Python's overhead, and short enough to balance the threads.
+OPERATIONS_PER_CHUNK = 2e8
 
 
 class Work(NamedTuple):
-    function: Callable[[np.ndarray], Any]  # Of a stop flag. It can be pickled.
+    function: Callable[[np.ndarray], Any]  # It takes a stop flag, and can be pickled.
     operations: float
 
 
-# From pieces of work and their total operations, to their results in order.
+# A runner takes pieces of work and their total operations, and yields their results in order.
 Runner: TypeAlias = Callable[[Iterable[Work], float], Iterator[Any]]
 
 

@@ -1,1 +1,1 @@
-"""What can be said of the risks without sampling: bounds, limits and the draft's own forms."""
+"""Results on the risks that need no sampling: bounds, limits and the draft's own formulas."""

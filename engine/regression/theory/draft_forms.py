@@ -1,4 +1,4 @@
-"""The draft's own bounds, with their misprints mended. Their proofs have gaps: no guarantee."""
+"""The draft's bounds, with misprints corrected. Their proofs have gaps, so they may not hold."""
 
 from typing import NamedTuple
 

@@ -23,7 +23,7 @@ _ENTRIES_AT_ONCE = 2**16
 
 
 class RiskBounds(NamedTuple):
-    learning: np.ndarray  # Against the w that made the labels.
+    learning: np.ndarray  # Measured against the w that generates the labels.
     retrieval: np.ndarray
 
 
@@ -33,18 +33,21 @@ def _grids(config: RiskConfig) -> tuple[np.ndarray, np.ndarray]:
 
 
 def operations_for_bounds(config: RiskConfig) -> float:
-    """Their rough cost, in the risk kernel's operations."""
+    """Return the rough cost of the bounds, in units of the risk kernel's operations."""
     margins, exponents = _grids(config)
     return 2e7 + 400 * len(margins) * len(exponents) * len(config.k) * config.prior.components
 
 
-def risk_bounds(config: RiskConfig, labels_weigh: bool = True) -> RiskBounds:
-    """B1 and B2. Without `labels_weigh`, Psi_w must vanish."""
+def risk_bounds(config: RiskConfig, labels_inform: bool = True) -> RiskBounds:
+    """Compute the bounds B1 and B2 of docs/departures.md.
+
+    Pass `labels_inform=False` only if the labels favour no component, so that Psi_w is 0.
+    """
     require_one_task(config.task)
     margins, exponents = _grids(config)
     step = max(1, _ENTRIES_AT_ONCE // (len(margins) * len(exponents) * config.prior.components))
     parts = [
-        _bounds_at(config, config.k[start : start + step, None], margins, exponents, labels_weigh)
+        _bounds_at(config, config.k[start : start + step, None], margins, exponents, labels_inform)
         for start in range(0, len(config.k), step)
     ]
     return RiskBounds(*np.concatenate(parts, axis=1))
@@ -56,11 +59,11 @@ def zero_shot_bound(config: RiskConfig) -> np.ndarray:
     require(not label_weights(config.task).any(), "it needs labels of 0")
     alike = (w == target_w).all(axis=1) | (w == -target_w).all(axis=1)
     require(alike.all(), "it needs every centre's w to be the target's or its opposite")
-    return risk_bounds(config, labels_weigh=False).retrieval
+    return risk_bounds(config, labels_inform=False).retrieval
 
 
 def _bounds_at(
-    config: RiskConfig, k: np.ndarray, u: np.ndarray, s: np.ndarray, labels_weigh: bool
+    config: RiskConfig, k: np.ndarray, u: np.ndarray, s: np.ndarray, labels_inform: bool
 ) -> np.ndarray:
     prior, task, k = config.prior, config.task, k.astype(float)
     tau, root_dim, mu_norm = task.tau_x, prior.dim**0.5, np.linalg.norm(task.mu)
@@ -78,7 +81,7 @@ def _bounds_at(
     step = _ENTRIES_AT_ONCE // (len(u) * len(s))
     for start in range(0, prior.components, step):
         others = slice(start, start + step)
-        kept = (least_kept * labels_weigh, most_kept * labels_weigh)
+        kept = (least_kept * labels_inform, most_kept * labels_inform)
         wrong += _weight_bounds(config, others, k, *kept, s) @ gaps[others]
     worst = trace * gaps.max()
     reweighting = np.sqrt(most_kept**2 * np.minimum(worst, wrong) + miss * worst)
@@ -100,7 +103,7 @@ def _weight_bounds(
     most_kept: np.ndarray,
     s: np.ndarray,
 ) -> np.ndarray:
-    """P_b: a Chernoff bound on E |x|^2 post_b. H has rank 2, so its algebra is 2 by 2.
+    """Compute P_b, a Chernoff bound on E |x|^2 weight_b. H has rank 2, so we use 2 x 2 formulas.
 
     The exponent is k times a difference of terms that can be huge and equal. Each difference is
     therefore moved by its largest rounding error, in the direction that raises the bound.
@@ -126,7 +129,7 @@ def _weight_bounds(
         overlap = (vectors * towards).sum(axis=1, keepdims=True)
         return np.abs((vectors @ task.mu)[:, None] + tilt * overlap)
 
-    # Written with the part of v_b across v_a, the terms in up x down are sums of squares.
+    # Using the part of v_b orthogonal to v_a, the terms in up x down are sums of squares.
     across = v_b - np.outer(v_b @ v_a, v_a) / (aa or 1)
     error_b, error_a = rounding * np.sqrt(bb), rounding * np.sqrt(aa)
     across_squared = (np.linalg.norm(across, axis=1, keepdims=True) + error_b) ** 2
@@ -142,7 +145,8 @@ def _weight_bounds(
     excess = np.where(definite, excess, 0)
     form = up * mean_b**2 - down * mean_a**2
     form -= up * down * (aa * mean_across**2 + across_squared * mean_a**2)
-    # Those errors have made det K too small, which would favour us only where it divides a gain.
+    # The rounding allowances make det K too small. Where `form` is positive, dividing by it would
+    # lower the bound, so there we use an upper bound on det K.
     largest_det = 1 + excess + 8 * rounding * (up * bb + down * aa + up * down * aa * bb)
     det = np.where(form > 0, largest_det, 1 + excess)
     from_labels = -k * (np.log1p(excess) + form / (variance * det)) / 2

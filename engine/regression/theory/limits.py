@@ -8,12 +8,12 @@ from engine.regression.theory.conditions import require, require_one_task, squar
 
 
 def _second_moment(mean: np.ndarray, spread: float, vectors: np.ndarray) -> np.ndarray:
-    """v'S v for inputs of this mean and spread."""
+    """Return E (v'x)^2 for each vector v, where x has this mean and standard deviation."""
     return np.asarray((vectors @ mean) ** 2 + spread**2 * squared_norms(vectors))
 
 
 def _fitted_w(task: Task) -> np.ndarray:
-    """What least squares tends to on these labels."""
+    """Return the limit of the least-squares estimate of w on these labels."""
     require_one_task(task)
     constant = task.label_bias + (task.w @ task.mu if task.labels == "random" else 0)
     through_mean = constant * task.mu / (task.mu @ task.mu + task.tau_x**2)
@@ -21,12 +21,16 @@ def _fitted_w(task: Task) -> np.ndarray:
 
 
 def limit_weight(config: RiskConfig) -> np.ndarray:
-    """A spread of 0 makes its evidence grow with k; any other makes it settle."""
+    """Return the limit of the posterior weights as k grows.
+
+    If sigma_mu or sigma_w is 0, that part of the log odds grows with k, and only the components
+    that fit best keep any weight. With a positive sigma, it tends to a finite limit.
+    """
     prior, task = config.prior, config.task
     errors = prior.w - _fitted_w(task)
     to_mu = squared_norms(prior.mu - task.mu)
     logits, growing, fixed = np.log(prior.weights), np.zeros(prior.components), []
-    # A spread this small settles only long after the largest k, and would overflow here.
+    # Treat a tiny sigma as 0: it matters only far beyond the largest k, and would overflow here.
     if prior.sigma_mu > 1e-100:
         logits = logits - (to_mu - to_mu.min()) / (2 * prior.sigma_mu**2)
     else:
@@ -62,7 +66,8 @@ def learning_asymptote(config: RiskConfig) -> np.ndarray:
     if task.label_noise > 0:
         return prior.dim * task.label_noise**2 / k
     error, variance = limit_weight(config) @ prior.w - task.w, task.tau_x**2
-    # Split along and across mu, since the difference of squares cancels when tau_x is small.
+    # Split the error along and orthogonal to mu, since the difference of squares cancels when tau_x
+    # is small.
     size = task.mu @ task.mu
     along = task.mu * (error @ task.mu) / (size or 1)
     whitened = squared_norms(error - along) + along @ along * variance / (variance + size)

@@ -64,7 +64,7 @@ def bounds(config: RiskConfigLike = None, **flags: Any) -> xr.Dataset:
 
 
 def theory_arrays(config: RiskConfig) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The variables, and the reasons for their NaNs."""
+    """Return the theory's variables, and for each one that holds NaN, the reason."""
     general = cache(lambda: guarantees.risk_bounds(config))
     zero_shot = cache(lambda: guarantees.zero_shot_bound(config))
 
