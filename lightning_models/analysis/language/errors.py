@@ -27,7 +27,7 @@ LONG_NAMES = {
 
 def with_errors(scores: xr.Dataset) -> xr.Dataset:
     def mistakes(name: str, wanted: str) -> np.ndarray:
-        """By (prompt, k). Labels that tie share the credit."""
+        """Return the 0-1 loss by (prompt, k). Labels that tie share the credit."""
         is_top = scores[name] == scores[name].max("label")
         is_right = is_top & (scores["label"] == scores[wanted])
         return np.asarray(1 - is_right.sum("label") / is_top.sum("label"))
@@ -48,7 +48,8 @@ def with_errors(scores: xr.Dataset) -> xr.Dataset:
     best = retrieval.mean(axis=0).argmin()
     differences = retrieval - retrieval[:, [best]]
     excess = Moments.of(differences)
-    # As in McNemar's test, the error is that under no difference, which holds for few prompts too.
+    # As in McNemar's test, we take the standard error under the null hypothesis of no difference,
+    # which stays valid with few prompts.
     null_stderr = np.sqrt(np.square(differences).sum(axis=0)) / len(differences)
     (candidates,) = np.nonzero(excess.mean <= simultaneous_z(len(k) - 1) * null_stderr)
     first, last = candidates[[0, -1]]

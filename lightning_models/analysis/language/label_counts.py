@@ -40,7 +40,10 @@ def report_labels(path: PathLike, texts: Sequence[str], labels: Sequence[str]) -
 
 
 def odd_labels(labels: Sequence[str]) -> list[str]:
-    """Those that look like a code for "no label": -1 or 99 among 0, 1 and 2, or "-" among words."""
+    """Find labels that look like a code for "no label".
+
+    Examples are -1 or 99 among 0, 1 and 2, and "-" among words.
+    """
     if len(labels) < 3:
         return []
     by_kind: dict[str, list[str]] = {}
@@ -61,7 +64,10 @@ def _kind(label: str) -> str:
 
 
 def _odd_integers(values: list[float]) -> list[float]:
-    """A lone negative value, and a value far above a run. -1, 0 and 1 are an ordinary scale."""
+    """Find a lone negative value, and a value far above otherwise consecutive integers.
+
+    Symmetric values, such as -1, 0 and 1, are an ordinary scale.
+    """
     if len(values) < 3 or values == [-value for value in reversed(values)]:
         return []
     odd = values[:1] if values[0] < 0 <= values[1] else []

@@ -2,8 +2,8 @@
 
 After a header, each line is a CRC-32 and the JSON that it covers: a list of a key and its scores.
 The key is a hash of the model and of the tokens that it read, so scores are never reused for other
-settings. A line of format 1 is the JSON object `{key: scores}` alone, and stays so in a file that
-has since been continued.
+settings. In format 1, a line is only the JSON object `{key: scores}`. Such lines remain when a
+later release appends to the file.
 """
 
 import hashlib
@@ -28,7 +28,11 @@ _FLOAT32_GRID = 2.0**-36
 
 
 class SavedScores:
-    """`trusts_format_1` says which scores were right then, when any model might get one tree."""
+    """A cache of scores on disk.
+
+    The release that wrote format 1 scored every model in one tree, which is wrong for some.
+    `trusts_format_1` says whether its scores for the given continuations can be reused.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,7 @@ class SavedScores:
     ) -> None:
         self.path = path
         self.reused = 0
-        self.reused_unchecked = 0  # Those among them that have no checksum.
+        self.reused_unchecked = 0  # The reused scores that have no checksum.
         self._model = _fingerprint(model)
         self._trusts_format_1 = trusts_format_1
         self._scores: dict[str, list[float]] = {}
@@ -100,10 +104,11 @@ def _checksum(content: bytes) -> bytes:
 
 
 def _look_intact(scores: Any, count: int) -> bool:
-    """What can be checked without a checksum.
+    """Check scores of format 1, which have no checksum, for signs of damage.
 
-    A score is a sum of float32 log probabilities, so it is not positive, and its low bits are 0.
-    A changed digit after the point nearly always sets those bits. One before it cannot be seen.
+    A score is a sum of float32 log probabilities, so it is not positive, and its low bits are 0. A
+    changed digit after the decimal point nearly always sets those bits. We cannot detect a change
+    before the point.
     """
     return (
         isinstance(scores, list)
@@ -116,7 +121,7 @@ def _look_intact(scores: Any, count: int) -> bool:
 
 
 def _fingerprint(model: Any) -> str:
-    """Of the weights and the config, since a folder or a hub name may come to hold others."""
+    """Hash the weights and the config, since a folder or hub name may later hold another model."""
     checksums = [
         zlib.crc32(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         for tensor in model.state_dict().values()

@@ -1,8 +1,8 @@
 """The log probability of every label after every prompt, in one forward pass.
 
-The prompts for all k begin alike, and so do a prompt's labels. Their tokens form a tree, which goes
-through the model once under a mask that shows each token only its ancestors. Where the
-model would get such a tree wrong, they take plain passes.
+The prompts for different k share a prefix, and so do a prompt's labels. Their tokens therefore form
+a prefix tree, which goes through the model once, under a mask that shows each token only its
+ancestors. If a model would score such a tree wrongly, each path gets an ordinary forward pass.
 """
 
 import inspect
@@ -20,7 +20,7 @@ from lightning_models.analysis.language.tasks import Endings
 from lightning_models.analysis.language.tree_limits import NO_TREES, tree_limits
 from lightning_models.networks.hugging_face import PLAIN_PASS, context_of, has_soft_cap
 
-_MAX_NODES = 2**14  # The mask grows as the square.
+_MAX_NODES = 2**14  # The mask's size is the square of the number of nodes.
 _ROWS_OF_LOGITS = 256
 _SAMPLE_TEXT = "a 1"
 
@@ -38,7 +38,7 @@ class Tree:
         self.parents: list[int] = []  # -1 for a first token.
         self.depths: list[int] = []
         children: dict[tuple[int, int], int] = {}
-        scored = []  # The continuation, a node, and the token that follows it.
+        scored = []  # Rows of (continuation, node, the token that follows that node).
         for index, (tokens, start) in enumerate(continuations):
             node = -1
             for depth, token in enumerate(tokens[:-1]):
@@ -52,7 +52,7 @@ class Tree:
         self.scored = np.array(scored)
 
     def ancestors(self) -> np.ndarray:
-        """Whether node j is node i or comes before it, at [i, j]."""
+        """Return a matrix whose entry [i, j] says whether node j is node i or an ancestor of it."""
         found = np.eye(len(self.tokens), dtype=bool)
         for node, parent in enumerate(self.parents):
             if parent >= 0:
@@ -61,7 +61,7 @@ class Tree:
 
 
 def _shared(first: list[int], second: list[int]) -> int:
-    """The length of the common beginning."""
+    """Return the length of the common prefix."""
     differing = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
 
@@ -86,7 +86,10 @@ class Scorer:
             self.start_tokens = [tokenizer.bos_token_id]
 
     def _usual_start(self) -> list[int]:
-        """What the tokenizer puts before a text. What it puts after one would end the prompt."""
+        """Return the special tokens that the tokenizer puts before a text.
+
+        We leave out any that it puts after a text, since those would end the prompt.
+        """
         (bare,), (full,) = (self._encode([_SAMPLE_TEXT], special) for special in (False, True))
         for at in range(len(full)):
             if full[at : at + len(bare)] == bare:
@@ -108,16 +111,22 @@ class Scorer:
         return [self.start_tokens + tokens for tokens in self._encode(texts)]
 
     def continuations(self, prompt: str, endings: Endings) -> list[Continuation]:
-        """A label may merge with the end of its prompt, so scoring starts where the tokens part."""
+        """Tokenize the prompt with each label.
+
+        A label may merge with the prompt's last token, so scoring starts at the first token that
+        differs among these texts and the bare prompt.
+        """
         bare, *whole = self.tokenize([prompt, *(prompt + ending for ending in endings.texts)])
         if endings.next_example:
-            # A separator may split otherwise at the end of a text than between two examples.
+            # A separator may be tokenized differently at the end of a text than between two
+            # examples.
             longer = self.tokenize([prompt + e + endings.next_example for e in endings.texts])
             whole = [
                 tokens[: min(_shared(tokens, alone) + 1, len(alone))]
                 for tokens, alone in zip(longer, whole, strict=True)
             ]
-        shared = _shared(min(bare, *whole), max(bare, *whole))  # These two part first.
+        # The first and last in sorted order have the shortest common prefix.
+        shared = _shared(min(bare, *whole), max(bare, *whole))
         start = min(shared, min(map(len, whole)) - 1)
         if start < 1:
             raise InputError(
@@ -176,7 +185,7 @@ class Scorer:
         return found
 
     def score_alone(self, continuation: Continuation) -> float:
-        """The plain way: a forward pass of its own."""
+        """Score one continuation in an ordinary forward pass, with no tree."""
         return float(self._scores(Tree([continuation]), is_path=True)[0])
 
     def is_safe_as_one_tree(self, continuations: Sequence[Continuation]) -> bool:

@@ -14,7 +14,7 @@ _FIELD = re.compile(r"\{(input|label)\}")
 
 
 class Examples(NamedTuple):
-    """The first is the query. Labels are indices into the task's."""
+    """A query, followed by its examples. Labels are indices into the task's `labels`."""
 
     inputs: list[str]
     true: np.ndarray  # What the model knows from pretraining, and may retrieve.
@@ -54,14 +54,14 @@ class Format:
 
 class Endings(NamedTuple):
     texts: list[str]  # By label.
-    next_example: str  # If they hold the separator: how the text would go on after it.
+    next_example: str  # If `texts` end in the separator: the start of a following example.
 
 
 class Task(NamedTuple):
     labels: list[str]
     format: Format
     most_examples: int
-    # Draws so many examples. With the same generator, more examples begin with the fewer.
+    # Draws a given number of examples. From the same seed, a longer draw extends a shorter one.
     draw: Callable[[np.random.Generator, int], Examples]
 
     def prompts(self, examples: Examples, labels: np.ndarray, counts: Sequence[int]) -> list[str]:
@@ -70,7 +70,11 @@ class Task(NamedTuple):
         return [self.format.prompt(pairs[:k], query) for k in counts]
 
     def endings(self) -> Endings:
-        """What is scored. A label that begins another would always beat it, unless both end."""
+        """Return the text to score for each label.
+
+        A label that is a prefix of another would always beat it, so then we score the separator
+        too.
+        """
         if not _one_begins_another(self.labels):
             return Endings(self.labels, "")
         ended = [label + self.format.after_label for label in self.labels]

@@ -1,14 +1,15 @@
-"""Which trees of tokens a model scores as plain passes would, judged from its type and config.
+"""The largest tree of tokens that a model scores correctly, judged from its type and config.
 
 A model that ignores the mask or the positions gives plausible scores that are wrong, often by less
-than rounding would explain. So only architectures that the tests hold to plain passes get trees.
+than rounding would explain. So we use trees only for architectures that our tests compare with
+ordinary forward passes.
 """
 
 import math
 from typing import Any, NamedTuple
 
-# In these, tokens meet only in attention, which obeys a 4-D mask and `position_ids`. That rules
-# out recurrence, convolutions, ALiBi, and experts that drop tokens.
+# In these models, tokens interact only through attention, which obeys a 4-D mask and
+# `position_ids`. That rules out recurrence, convolutions, ALiBi, and experts that drop tokens.
 TREE_MODEL_TYPES = frozenset(
     {
         *("gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gpt_oss", "gptj", "codegen", "opt"),
@@ -42,11 +43,11 @@ def tree_limits(model: Any) -> TreeLimits:
     # Our mask replaces the model's own, and with it any sliding window.
     path = getattr(config, "sliding_window", None) or math.inf
     rope = getattr(config, "rope_parameters", None) or {}
-    for each in (rope, *rope.values()):  # They may be given for each type of layer.
+    for each in (rope, *rope.values()):  # The parameters may be given for each type of layer.
         if isinstance(each, dict) and each.get("rope_type") == "longrope":
             # One position past this length changes the frequencies for the whole pass.
             path = min(path, each["original_max_position_embeddings"])
-    # GPT-Neo counts its window in places of the input, whatever their positions are.
+    # GPT-Neo counts its window by index in the input, and ignores `position_ids`.
     is_local = "local" in getattr(config, "attention_layers", ())
     return TreeLimits(path, config.window_size if is_local else math.inf)
 

@@ -1,1 +1,1 @@
-"""What a network's layers hold of the exact Bayesian beliefs, and whether it uses that."""
+"""Probing a network's layers for the exact Bayesian beliefs, and testing whether it uses them."""

@@ -21,7 +21,7 @@ _LISTS = nn.ModuleList, nn.ModuleDict
 
 
 class Layers:
-    """A network's named layers. Their outputs are read where it predicts: at each token, or x."""
+    """A network's named layers, read wherever it predicts: at each token, or at each x."""
 
     def __init__(self, network: nn.Module, names: Sequence[str] | None, trial: Arrays) -> None:
         self.network = network
@@ -50,7 +50,7 @@ class Layers:
         """The widths of the layers that have one state for each token, in the order they run."""
         shapes: dict[str, list[tuple[int, ...]]] = {}
         length = _inputs(self.network, trial).shape[1]
-        count = 3 if length == 2 else 2  # Not the length, so that swapped axes are noticed.
+        count = 3 if length == 2 else 2  # It must differ from the length, to reveal swapped axes.
 
         def note(name: str, output: Tensor) -> None:
             shapes.setdefault(name, []).append(tuple(output.shape))
@@ -70,7 +70,7 @@ class Layers:
         stride = 1 if "tokens" in batch else 2
 
         def keep(name: str, output: Tensor) -> None:
-            # In two steps, since a copy from MPS straight to float64 can write nothing.
+            # Copy in two steps, since a copy from MPS straight to float64 can silently fail.
             found[name] = output[:, ::stride].cpu().to(torch.float64, copy=True).numpy()
             if not np.isfinite(found[name]).all():
                 raise InputError(f"layers: {name!r} gives NaN or infinity")
@@ -79,7 +79,10 @@ class Layers:
         return found
 
     def last_prediction(self, batch: Arrays, patches: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Probabilities (rows, tokens) or labels (rows, 1), with these states at the last token."""
+        """Predict at the last token, after replacing its state in each layer named in `patches`.
+
+        The result is probabilities (rows, tokens) or labels (rows, 1).
+        """
 
         def replace(state: np.ndarray, output: Tensor) -> Tensor:
             patched = output.clone()
@@ -110,7 +113,7 @@ def _inputs(network: nn.Module, batch: Arrays) -> Tensor:
 
 
 def _on_the_state(hook: _Hook, module: nn.Module, inputs: Any, output: Any) -> Any:
-    """Recurrent and attention layers return a tuple that begins with the state."""
+    """Apply the hook to a layer's state, which recurrent and attention layers return in a tuple."""
     is_tuple = isinstance(output, tuple | list) and len(output) > 0
     state = output[0] if is_tuple else output
     if not isinstance(state, Tensor) or (changed := hook(state)) is None:
@@ -121,7 +124,7 @@ def _on_the_state(hook: _Hook, module: nn.Module, inputs: Any, output: Any) -> A
 
 
 def _main_parts(module: nn.Module, prefix: str = "") -> Iterator[str]:
-    """A network's direct parts, with any stack of blocks opened into its blocks."""
+    """Yield the names of a network's children, listing any stack of blocks block by block."""
     for name, child in module.named_children():
         is_stack = isinstance(child, nn.Sequential) and len(set(map(type, child))) == 1
         holds_a_list = any(isinstance(each, _LISTS) for each in child.modules())

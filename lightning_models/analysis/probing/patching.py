@@ -1,8 +1,9 @@
 """Patching: does a layer's state carry the concept to the prediction?
 
-A prompt and its donor end alike, and Bayes holds them to be of different concepts. One layer's
-state at the last token is copied from the donor. The effect is how far the prediction then moves
-along the line from Bayes's prediction for the prompt (0) to Bayes's for the donor (1).
+We pair each prompt with a *donor* that has the same ending, but a different most likely concept
+under Bayes. One layer's state at the last token is copied from the donor. The effect is how far the
+prediction then moves along the line from Bayes's prediction for the prompt (0) to Bayes's for the
+donor (1).
 """
 
 from collections.abc import Callable
@@ -24,8 +25,8 @@ MIN_PAIRS = 10
 class Pairs(NamedTuple):
     prompts: Arrays
     donors: Arrays
-    shift: np.ndarray  # (pairs, tokens or 1): Bayes's prediction for the donor, less the prompt's.
-    counts: np.ndarray  # For the bootstrap.
+    shift: np.ndarray  # (pairs, tokens or 1): Bayes's prediction for the donor, minus the prompt's.
+    counts: np.ndarray  # How often each pair is in each bootstrap sample.
 
 
 def matched_pairs(sequences: Sequences) -> Pairs | None:
@@ -43,7 +44,7 @@ def matched_pairs(sequences: Sequences) -> Pairs | None:
     )
     waiting: dict[tuple[int, ...], list[int]] = {}
     found = []
-    # From the end, so that the sequences that no read-out was fitted on come first.
+    # Go backwards, so that the held-out sequences are paired first.
     for row, ending in reversed(list(enumerate(endings))):
         alike = waiting.setdefault(ending, [])
         if alike and concepts[alike[-1]] != concepts[row]:
@@ -73,7 +74,11 @@ def patch_effects(
     sequences: Sequences,
     advance: Callable[[int], None],
 ) -> np.ndarray:
-    """By (mean or end of the interval, whole state or only what the probe reads, layer)."""
+    """Return the effects of patching, by (statistic, patch, layer).
+
+    The statistics are the mean and the two ends of its interval. The patches are the whole state,
+    and only the part of it that the probe reads.
+    """
     moves = []
     for rows in sequences.parts(range(len(pairs.shift))):
         prompts, donors = rows_of(pairs.prompts, rows), rows_of(pairs.donors, rows)

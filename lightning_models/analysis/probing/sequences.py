@@ -22,7 +22,7 @@ from engine.scoring.read_outs import (
 from lightning_models.analysis.probing.layers import rows_of
 
 _TOKENS_AT_ONCE = 2**12
-_SHARES = 0.6, 0.15  # To fit on, and to choose the penalty on. The rest is held out.
+_SHARES = 0.6, 0.15  # The shares for fitting and for tuning the penalty. The rest is held out.
 
 
 class Scores(NamedTuple):
@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 
 
 class Sequences:
-    """Fresh sequences from the training distribution. No sequence is in two of the three parts."""
+    """Fresh training sequences, split into disjoint fitting, tuning and held-out sets."""
 
     def __init__(self, problem: Any, count: int, length: int, seed: int) -> None:
         if not hasattr(problem, "beliefs"):
@@ -44,7 +44,8 @@ class Sequences:
             )
         self.problem, self.count, self.length = problem, count, length
         self.rng = generator((seed, TEST))
-        own_seed = int(self.rng.integers(2**32))  # Not a run's, so these were not trained on.
+        # It differs from the run's seed, so no network trained on these.
+        own_seed = int(self.rng.integers(2**32))
         drawn = problem.training_batch(
             seed=own_seed, step=0, size=count, length=length, rows=slice(count)
         )
@@ -127,7 +128,10 @@ class Sequences:
 
 
 def recent_features(problem: Any, count: int, batch: Arrays) -> Arrays:
-    """The last few tokens as indicators. For vectors, the query and the last pairs' x, y and xy."""
+    """Return the baseline's features, which describe only the last `count` tokens or pairs.
+
+    Tokens are one-hot. For vectors, the features are the query, and each pair's x, y and xy.
+    """
 
     def delayed(features: np.ndarray, lag: int) -> np.ndarray:
         return np.pad(features, ((0, 0), (lag, 0), (0, 0)))[:, : features.shape[1]]
