@@ -1,12 +1,10 @@
-import contextlib
-
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import iclbayes
-from engine.core.config.documents import parse_document, to_json
+from engine.core.config.documents import leaves, parse_document, to_json
 from engine.core.config.numbers import parse_integer, parse_number
 from engine.regression.config.merging import read_risk_layer
 from engine.regression.config.presets import PRESETS
@@ -176,12 +174,20 @@ def test_numbers_survive_text(real, whole):
 FRAGMENTS = [*"\n\n\n  :,-[]{}#'\"\t|>?%\x01", ": ", "&a ", "*a", "..", "1", "1e400", "/", "~", "é"]
 
 
+@pytest.mark.filterwarnings("ignore:fuzz holds no settings")
 @settings(max_examples=400)
 @given(st.lists(st.sampled_from([*FRAGMENTS, "prior", "task", "mu", "k", "seed", "preset"])))
-def test_any_text_is_read_or_refused(pieces):
-    with contextlib.suppress(InputError):
-        level = read_risk_layer(parse_document("".join(pieces), "fuzz"))
-        assert level.values.keys() == level.origins.keys()
+@example(["seed: 1\n", "prior:\n", "  mu: [[1]]\n", "k: ~"])
+def test_any_text_is_read_whole_or_refused_in_one_line(pieces):
+    try:
+        document = parse_document("".join(pieces), "fuzz")
+        layer = read_risk_layer(document)
+    except InputError as error:
+        (line,) = str(error).splitlines()
+        assert line.startswith("fuzz")
+    else:
+        written = {key for key, value in leaves(document.data) if value is not None}
+        assert layer.values.keys() == written
 
 
 def test_a_later_preset_keeps_only_the_sizes_that_it_takes():
