@@ -25,7 +25,7 @@ from engine.problems.recorded import RecordedProblem
 from engine.problems.table import ProblemTable
 from lightning_models.analysis.probing.layers import Layers, rows_of
 from lightning_models.analysis.probing.patching import MIN_PAIRS, matched_pairs, patch_effects
-from lightning_models.analysis.probing.sequences import Scores, Sequences, recent_features
+from lightning_models.analysis.probing.sequences import ProbeSequences, Scores, recent_features
 from lightning_models.analysis.sources import Source, open_source
 from lightning_models.devices.choice import device_record, out_of_memory_as_error
 from lightning_models.devices.generators import restored_generators, seed_generators
@@ -132,7 +132,7 @@ def probe(
     if names is not None and not len(names):
         raise InputError("layers: expected one or more names")
     with torch_settings(threads), progress_bar("probes", 1, progress) as bar:
-        sequences = Sequences(source.problem, prompts, length, seed)
+        sequences = ProbeSequences(source.problem, prompts, length, seed)
         _check_predictions(source, sequences)
         trained = Layers(source.network, names, sequences.batch)
         result = _probe(source, trained, sequences, recent, seed, bar)
@@ -176,7 +176,7 @@ def _length(source: Source, wanted: int | None) -> int:
     return wanted or min(filter(None, (usual, limit, trained_on)))
 
 
-def _check_predictions(source: Source, sequences: Sequences) -> None:
+def _check_predictions(source: Source, sequences: ProbeSequences) -> None:
     """Refuse a network that does not fit the problem, and warn of one that looks ahead."""
     trial = rows_of(sequences.batch, slice(16))
     predictor = (TokenPredictor if "tokens" in trial else regression_predictor)(source.network)
@@ -186,7 +186,7 @@ def _check_predictions(source: Source, sequences: Sequences) -> None:
 
 
 def _probe(
-    source: Source, trained: Layers, sequences: Sequences, recent: int, seed: int, bar: Bar
+    source: Source, trained: Layers, sequences: ProbeSequences, recent: int, seed: int, bar: Bar
 ) -> xr.Dataset:
     names = list(trained.widths)
     control = partial(recent_features, source.problem, recent)

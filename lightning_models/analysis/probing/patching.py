@@ -16,7 +16,7 @@ from engine.problems.inputs import inputs_of
 from engine.problems.protocol import Arrays
 from engine.scoring.read_outs import ReadOut, ratio_with_interval, resampling_counts
 from lightning_models.analysis.probing.layers import Layers, rows_of
-from lightning_models.analysis.probing.sequences import Sequences
+from lightning_models.analysis.probing.sequences import ProbeSequences
 
 _MAX_PAIRS = 256
 MIN_PAIRS = 10
@@ -29,7 +29,7 @@ class Pairs(NamedTuple):
     counts: np.ndarray  # How often each pair is in each bootstrap sample.
 
 
-def matched_pairs(sequences: Sequences) -> Pairs | None:
+def matched_pairs(sequences: ProbeSequences) -> Pairs | None:
     """Pairs that differ in the likeliest concept, and as little as possible in all else.
 
     Token prompts share the last token, and the likeliest value of every other belief, such as
@@ -60,7 +60,7 @@ def matched_pairs(sequences: Sequences) -> Pairs | None:
     return Pairs(prompts, donors, shift, resampling_counts(len(shift), sequences.rng))
 
 
-def _bayes(sequences: Sequences, batch: Arrays) -> np.ndarray:
+def _bayes(sequences: ProbeSequences, batch: Arrays) -> np.ndarray:
     inputs = inputs_of(sequences.problem)
     bayes = next(iter(references(sequences.problem).items()))
     parts = (inputs.predict(*bayes, part)[:, -1] for part in in_parts(inputs, batch))
@@ -71,7 +71,7 @@ def patch_effects(
     layers: Layers,
     read_outs: dict[str, ReadOut],
     pairs: Pairs,
-    sequences: Sequences,
+    sequences: ProbeSequences,
     advance: Callable[[int], None],
 ) -> np.ndarray:
     """Return the effects of patching, by (statistic, patch, layer).

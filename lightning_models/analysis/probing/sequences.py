@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     read_outs: dict[str, dict[str, ReadOut]]  # By layer and target.
 
 
-class Sequences:
+class ProbeSequences:
     """Fresh training sequences, split into disjoint fitting, tuning and held-out sets."""
 
     def __init__(self, problem: Any, count: int, length: int, seed: int) -> None:
