@@ -2,7 +2,6 @@ from engine.core.errors import InputError as InputError
 from engine.core.errors import InputWarning as InputWarning
 from engine.core.errors import RunError as RunError
 from engine.core.io.results import load_result as load_result
-from engine.core.io.results import save_result as save_result
 from engine.problems.protocol import Problem as Problem
 from engine.regression.config.resolve import RiskConfig as RiskConfig
 from engine.regression.config.resolve import load_config as load_config
@@ -57,6 +56,7 @@ from iclbayes.networks import train as train
 from iclbayes.plot_result import plot as plot
 from iclbayes.problems import load_problem as load_problem
 from iclbayes.reproduction import reproduce as reproduce
+from iclbayes.saving import save_result as save_result
 from iclbayes.sweeps import plan_sweep as plan_sweep
 from iclbayes.sweeps import sweep as sweep
 from lightning_models.analysis.language.experiment import lm as lm

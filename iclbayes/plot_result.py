@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,51 +16,25 @@ from engine.core.errors import InputError, quoted
 from engine.core.gather import one_point
 from engine.core.io.paths import PathLike
 from engine.core.io.results import ResultLike, load_result
+from iclbayes.earlier_results import with_current_variables
 from iclbayes.figures import FIGURES, function_of
-from iclbayes.plotting import (
-    bounds,
-    evaluation,
-    ginc,
-    language,
-    pools,
-    probes,
-    risk,
-    scalar_demo,
-    sweep,
-    training,
-)
 from iclbayes.plotting.adjustments import (
     divided_by_d,
     label_as_divided,
     set_scales,
     use_callers_colours,
 )
-from iclbayes.plotting.selection import selected, with_predictors, without_joined_dimensions
+from iclbayes.plotting.selection import (
+    selected,
+    with_dimensions,
+    with_predictors,
+    without_joined_dimensions,
+)
 from iclbayes.plotting.style import CANVAS, Canvas, legend_entries, paper_style, save_figure
+from iclbayes.result_kinds import kind_of
 
 _Scale = Choice[Literal["linear", "log"]]
 _Inches = Annotated[Number, Field(ge=1, le=100)]
-_DRAWN_BY: dict[str, Callable[..., Figure]] = {
-    "risk": risk.draw,
-    "bounds": bounds.draw,
-    "sweep": sweep.draw,
-    "grid": sweep.draw_grid,
-    "evaluation": evaluation.draw,
-    "scalar-demo": scalar_demo.draw,
-    "ginc-parameters": ginc.draw_parameters,
-    "ginc-score": ginc.draw_score,
-    "ginc-evaluation": ginc.draw_evaluation,
-    "ginc-orderings": ginc.draw_orderings,
-    "ginc-theory": ginc.draw_theory,
-    "pool-evaluation": pools.draw,
-    "pool-comparison": pools.draw,
-    "training": training.draw_metrics,
-    "comparison": training.draw_comparison,
-    "regression-comparison": training.draw_regression,
-    "ginc-comparison": training.draw_ginc,
-    "probe": probes.draw,
-    "language-model": language.draw,
-}
 
 
 @check_arguments
@@ -104,7 +78,7 @@ def plot(
     xscale, yscale : {"linear", "log"}, optional
         The scale of every such axis of numbers. A logarithmic axis of counts keeps a place for 0.
     divide_by_d : bool, default False
-        For regression: whether to divide risks, gaps and bounds by the dimension of x.
+        For regression: whether to divide losses, risks, gaps and bounds by the dimension of x.
 
     Returns
     -------
@@ -113,29 +87,36 @@ def plot(
     """
     dataset = load_result(result)
     source = "the dataset" if dataset is result else result
-    kind = str(dataset.attrs["kind"])
+    name, kind = str(dataset.attrs["kind"]), kind_of(dataset)
     paper_figure = str(dataset.attrs.get("figure"))
     changes = select or style or variable or predictors or divide_by_d or ax is not None
     as_in_the_paper = paper_figure in FIGURES and not changes
-    if kind == "figure" and changes:
+    if name == "figure" and changes:
         raise InputError(f"{source}: is a paper's figure, and takes only a size and scales")
     canvas = _canvas(ax, size)
-    if kind not in _DRAWN_BY and not as_in_the_paper:
-        raise InputError(f"{source}: there is no plot for a result of kind {quoted(kind)}")
+    if kind.plot is None and not as_in_the_paper:
+        raise InputError(f"{source}: there is no plot for a result of kind {quoted(name)}")
     options = {key: value for key, value in (("style", style), ("variable", variable)) if value}
-    if options and kind not in ("sweep", "grid"):
+    if options and not kind.is_swept:
         raise InputError(f"{next(iter(options))}: applies to sweeps, and {source} is not one")
+    if divide_by_d and not kind.divided_by_d:
+        subject = dataset.attrs.get("point_kind") or name
+        raise InputError(f"divide_by_d: applies to regression's risks, and this is a {subject}")
+    dataset = with_current_variables(with_dimensions(dataset, kind.dims))
     dataset = selected(dataset, select or {})
     if predictors is not None:
         dataset = with_predictors(dataset, predictors)
     if divide_by_d:
-        dataset = divided_by_d(dataset)
-    if kind == "grid" and not options and dataset["point_attributes"].size == 1:
-        dataset = one_point(dataset)
-        kind = dataset.attrs["kind"]
-    if not as_in_the_paper and kind != "grid":
-        dataset = without_joined_dimensions(dataset, kind)
-    draw = function_of(paper_figure, "draw") if as_in_the_paper else _DRAWN_BY[kind]
+        dataset = divided_by_d(dataset, kind.divided_by_d)
+    if name == "grid":
+        if options or dataset["point_attributes"].size > 1:
+            options["headline"] = str(kind.headline)
+        else:
+            dataset = one_point(dataset)
+            name, kind = dataset.attrs["kind"], kind_of(dataset)
+    if not kind.is_swept and paper_figure not in FIGURES:
+        dataset = without_joined_dimensions(dataset, kind.dims)
+    draw = function_of(paper_figure, "draw") if as_in_the_paper else kind.plot_function()
     with paper_style():
         earlier = {artist for axes in canvas.axes for artist in axes.findobj()}
         token = CANVAS.set(canvas)
@@ -144,9 +125,9 @@ def plot(
         except KeyError as missing:
             if select:
                 raise InputError(
-                    f"select: the plot of a {kind} needs more than that slice"
+                    f"select: the plot of a {name} needs more than that slice"
                 ) from None
-            raise InputError(f"{source}: not a complete {kind} result: {missing.args[0]}") from None
+            raise InputError(f"{source}: not a complete {name} result: {missing.args[0]}") from None
         finally:
             CANVAS.reset(token)
         panels = canvas.axes or figure.axes
@@ -154,7 +135,7 @@ def plot(
         if divide_by_d:
             label_as_divided(panels)
         if canvas.axes:
-            figure = _finish_callers_axes(canvas.axes, figure, kind)
+            figure = _finish_callers_axes(canvas.axes, figure, kind.is_swept)
         parts: Sequence[Any] = canvas.axes or [figure]
         drawn = [artist for part in parts for artist in part.findobj()]
         use_callers_colours([artist for artist in drawn if artist not in earlier])
@@ -180,13 +161,13 @@ def _canvas(ax: Any, size: Any) -> Canvas:
     return Canvas((), (width, height))
 
 
-def _finish_callers_axes(panels: Sequence[Axes], unused: Figure, kind: str) -> Any:
+def _finish_callers_axes(panels: Sequence[Axes], unused: Figure, is_swept: bool) -> Any:
     """Move over what belongs to the whole of our own figure, and return the caller's."""
     heading = unused.legends[0].get_title().get_text() if unused.legends else None
     for axes in panels:
         if entries := legend_entries([axes], [axes]):
             axes.legend(entries.values(), entries, title=heading)
-    if kind in ("sweep", "grid"):  # The title says at which values the other keys are fixed.
+    if is_swept:  # The title says at which values the other keys are fixed.
         lines = *textwrap.wrap(unused.get_suptitle(), 50), panels[0].get_title()
         panels[0].set_title("\n".join(lines).strip())
     return panels[0].figure.figure  # Through any subfigure.

@@ -10,13 +10,13 @@ from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
 from engine.core.io.netcdf import check_netcdf_folder
 from engine.core.io.paths import PathLike, check_writable, make_folder, user_path
-from engine.core.io.results import save_result
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import thread_count, thread_limit
 from engine.regression.config.settings import PromptCount
 from iclbayes.figures import FIGURES, THAT_TRAIN, Options, function_of
 from iclbayes.installation import require_training
 from iclbayes.plot_result import plot
+from iclbayes.saving import save_result
 from lightning_models.training.settings import Steps
 
 _Name = Choice[Literal[*FIGURES, "all"]]  # type: ignore[valid-type]

@@ -1,6 +1,7 @@
 """A sweep of whichever experiment a config names."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +12,17 @@ from engine.core.config.stack import ConfigLike, Stack
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError
 from engine.core.io.paths import PathLike, real_path, reserved_outputs
-from engine.core.io.results import check_result_path, save_result
+from engine.core.io.results import check_result_path
 from engine.core.progress import kept_if_interrupted
 from engine.core.resources import Threads, thread_count
 from engine.regression.config.resolve import load_risk_stack
 from engine.sweeps import experiments
+from engine.sweeps.experiments import ExperimentGrid
 from engine.sweeps.grid import load_grid
 from engine.sweeps.run import SweepPlan, plan_risks, sweep_risks
 from iclbayes.experiments import experiment_grid
+from iclbayes.result_kinds import names_in_grids
+from iclbayes.saving import save_result
 
 _Run = Choice[Literal["risk", "evaluate", "train"]]
 
@@ -79,8 +83,10 @@ def sweep(
 
     with reserved_outputs(output), kept_if_interrupted(kept):
         if run == "risk":
-            return sweep_risks(stack, output, workers, scheduler, threads, progress, flags)
-        grid, cores = experiment_grid(run, stack, flags), thread_count(threads)
+            return sweep_risks(
+                stack, output, workers, scheduler, threads, progress, flags, save_result
+            )
+        grid, cores = load_experiments(run, stack, flags), thread_count(threads)
         result = experiments.run_experiments(grid, store, workers, scheduler, cores, progress)
     if output is not None:
         save_result(result, output)
@@ -118,7 +124,7 @@ def plan_sweep(
     with reserved_outputs(output):
         if run == "risk":
             return plan_risks(stack, output, threads, flags)
-        grid, cores = experiment_grid(run, stack, flags), thread_count(threads)
+        grid, cores = load_experiments(run, stack, flags), thread_count(threads)
         points = experiments.check_points(grid, _store(run, output) or Path(os.devnull), False)
     missing = experiments.missing_points(points)
     seconds, size = experiments.estimate_cost(grid, missing, cores)
@@ -132,7 +138,11 @@ def check_axes(config: ConfigLike, threads: Any = None, **flags: Any) -> None:
     if run == "risk":
         load_grid(stack, **flags)
     else:
-        experiment_grid(run, stack, flags)
+        load_experiments(run, stack, flags)
+
+
+def load_experiments(run: str, stack: Stack, flags: Mapping[str, Any]) -> ExperimentGrid:
+    return experiment_grid(run, stack, flags).avoiding(names_in_grids())
 
 
 def _read(config: ConfigLike, output: PathLike | None) -> tuple[str, Stack]:

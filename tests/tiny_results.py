@@ -95,9 +95,9 @@ def _training():
         return iclbayes.train(OWN_DATA_RUN, folder)
 
 
-def _language_model():
+def language_model(output=None):
     model, tokenizer = tiny_models.language_model(), tiny_models.tokenizer()
-    return iclbayes.lm(model, "successor", tokenizer=tokenizer, k=[0, 1], prompts=4)
+    return iclbayes.lm(model, "successor", output, tokenizer=tokenizer, k=[0, 1], prompts=4)
 
 
 SIZES = {"k": "0..3", "prompts": 30}
@@ -134,20 +134,61 @@ RESULTS = {
     "ginc-theory": lambda: iclbayes.ginc_theory(GINC, prompts=4),
     "ginc-comparison": lambda: iclbayes.compare(RUNS / "ginc", prompts=4),
     "probe": lambda: iclbayes.probe(_network(3), URNS, length=4, prompts=60),
-    "language-model": _language_model,
+    "language-model": language_model,
 }
+
+
+def _prediction():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "p.csv").write_text("x1,x2,x3,y\n0.5,0.1,-0.9,1.0\n0.3,0.2,-1.1,\n")
+        return iclbayes.predict(None, Path(folder, "p.csv"))
+
+
+def _figure():
+    with tempfile.TemporaryDirectory() as folder:
+        return iclbayes.reproduce("prior", folder)["prior"]
+
+
+def _diverged():
+    training = {"steps": 30, "snapshots": 1, "learning_rate": 1e3}
+    config = {**_TRAINING, "preset": "urns-lstm", "training": training, "sweep": {"seed": [0]}}
+    with tempfile.TemporaryDirectory() as folder:
+        iclbayes.sweep(config, Path(folder, "s.nc"))
+        return iclbayes.load_result(next(Path(folder).glob("s.nc.runs/results/*.nc")))
+
+
+def _runs():
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copytree(RUNS / "regression", Path(folder, "copy"))
+        return iclbayes.compare([RUNS / "regression", copy], prompts=30)
+
+
+_SHIFTED = {"run": "evaluate", "prior.preset": "gaussian", "task.shift": "orthogonal"}
+# The archive of cd42ee7 has no file of these.
+LATER_RESULTS = {
+    "posterior prompts": lambda: iclbayes.posterior(None, [np.eye(3)] * 2, [[1, 2], [0, -1]]),
+    "posterior prediction": _prediction,
+    "ginc-inference sequences": lambda: iclbayes.ginc_infer(None, ["ar am ak", "a b c d"]),
+    "ginc-evaluation ood": lambda: iclbayes.ginc_evaluate(GINC, kind="ood"),
+    "grid shifted": lambda: iclbayes.sweep(_SHIFTED | {"sweep": {"prior.dim": [2, 3]}}, **SIZES),
+    "grid ginc": lambda: iclbayes.sweep({"run": "evaluate", **GINC, "sweep": {"seed": [1, 2]}}),
+    "grid runs": _runs,
+    "diverged": _diverged,
+    "figure": _figure,
+}
+EVERY_RESULT = RESULTS | LATER_RESULTS
 
 
 @cache
 def result(name):
     """Made once for all the tests that read it."""
-    return RESULTS[name]()
+    return EVERY_RESULT[name]()
 
 
 def record(archive):
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as scratch:
-        for name, make in RESULTS.items():
+        for name, make in EVERY_RESULT.items():
             iclbayes.save_result(make(), Path(scratch, f"{name}.nc"))
         (sweeps := Path(scratch, "sweeps")).mkdir()
         for name, config in SWEEPS.items():

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,18 @@ def gather(
 
 def grid_dimensions(grid: xr.Dataset) -> list[str]:
     return list(map(str, grid["point_attributes"].dims))
+
+
+def by_point(result: xr.Dataset, number: Callable[[Mapping[str, Any]], float]) -> Any:
+    """A number that follows from a result's attributes, or an array of each point's in a grid."""
+    if "point_attributes" not in result:
+        return number(result.attrs)
+
+    def of_point(text: str) -> float:
+        return number(attributes) if (attributes := json.loads(text)) else np.nan
+
+    texts = result["point_attributes"]
+    return xr.apply_ufunc(of_point, texts, vectorize=True, output_dtypes=[float])
 
 
 def one_point(grid: xr.Dataset) -> xr.Dataset:

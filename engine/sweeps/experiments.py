@@ -32,9 +32,6 @@ from engine.sweeps.axes import Axes, SweptKeys, check_size, read_axes
 MAX_POINTS = 10**5
 _POINTS_TIMED = 16
 _MAX_LABEL = 80
-# Dimensions and variables of our results. A swept key that ends in one takes its whole name.
-_TAKEN = {"k", "step", "predictor", "other", "pool", "position", "reference", "run", "prompts"}
-_TAKEN |= {"example_length", "n_examples", "example_set", "ordering", "diverged", "run_directory"}
 
 
 class Work(Protocol):
@@ -71,11 +68,20 @@ class ExperimentGrid(Axes):
     base: Stack  # The file, and any changes to it.
     placing: Document  # Places a swept key at its line.
     flags: Document
+    taken: frozenset[str] = frozenset()  # A swept key that ends in one keeps its whole name.
 
     @property
     def names(self) -> dict[str, str]:
         usual = super().names
-        return {k: k.replace(".", "_") if name in _TAKEN else name for k, name in usual.items()}
+        return {k: k.replace(".", "_") if name in self.taken else name for k, name in usual.items()}
+
+    def avoiding(self, taken: frozenset[str]) -> "ExperimentGrid":
+        """The grid with coordinates that leave these names to the points' results."""
+        for group in (axis.group for axis in self.axes if axis.group in taken):
+            raise self.base.file.error(
+                f"sweep.{group}", "is a name that the result needs; put its keys under a new name"
+            )
+        return replace(self, taken=taken)
 
     def work(self, index: int) -> Work:
         try:
@@ -112,7 +118,7 @@ def load_experiment_grid(
     names = {
         name for key in experiment.keys for name in (key.replace(".", "_"), key.split(".")[-1])
     }
-    keys = SweptKeys(scalars, others, partial(_read_value, scalars), (names | _TAKEN).__contains__)
+    keys = SweptKeys(scalars, others, partial(_read_value, scalars), names.__contains__)
     axes, placing = read_axes(stack, keys, lambda key, _: flagged.flag_names.get(key))
     grid = ExperimentGrid(axes, experiment, stack.without(["sweep", "run"]), placing, flagged)
     check_size(stack.file, grid, MAX_POINTS)

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,6 @@ import xarray as xr
 
 from engine.core.config.stack import Stack
 from engine.core.io.paths import PathLike, real_path
-from engine.core.io.results import save_result
 from engine.core.progress import LOG, Bar, progress_bar
 from engine.core.resources import ordered_map, stop_flag, thread_count
 from engine.regression.risk.estimate import Estimate, result_arrays
@@ -40,6 +40,7 @@ def sweep_risks(
     threads: int | str | None,
     progress: bool,
     flags: dict[str, Any],
+    save: Callable[[xr.Dataset, PathLike], None],
 ) -> xr.Dataset:
     cores, grid = thread_count(threads), load_grid(config, **flags)
     with progress_bar("checking", len(grid), progress) as advance:
@@ -52,7 +53,7 @@ def sweep_risks(
         if len(cpus := json.loads(result.attrs["cpus"])) > 1:
             LOG.info("The points come from several kinds of CPU: %s", "; ".join(cpus))
         if output is not None:
-            save_result(result, output)
+            save(result, output)
     return result
 
 

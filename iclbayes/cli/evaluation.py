@@ -6,8 +6,8 @@ from typing import Annotated
 import iclbayes
 from iclbayes.cli import shared
 from iclbayes.cli.ginc import files_of
-from iclbayes.cli.reports import print_report
 from iclbayes.cli.shared import given, option, run_and_report
+from iclbayes.reports import print_report
 
 
 def evaluate(

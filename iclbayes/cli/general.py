@@ -4,9 +4,10 @@ from typing import Annotated
 
 import iclbayes
 from iclbayes.cli import shared
-from iclbayes.cli.reports import print_summary
-from iclbayes.cli.shared import argument, check_outputs, note, option, switch
+from iclbayes.cli.shared import argument, check_outputs, option, switch
 from iclbayes.figures import FIGURES
+from iclbayes.reports import print_summary
+from iclbayes.reports.text import note
 
 _Result = Annotated[str, argument("RESULT.nc", "A result file.")]
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import iclbayes
 from iclbayes.cli import shared
 from iclbayes.cli.shared import argument, given, option, run_and_report
+from iclbayes.reports import print_report
+from iclbayes.reports.text import note
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +38,7 @@ def generate(
     flags = given(preset=preset, seed=seed, threads=threads)
     source = shared.changed_config(config, changes)
     write = partial(iclbayes.ginc_generate, source, output, **flags)
-    run_and_report(write, lambda _: shared.note(f"wrote {output}"), None, plot, [config])
+    run_and_report(write, lambda _: note(f"wrote {output}"), None, plot, [config])
 
 
 def score(
@@ -50,19 +52,16 @@ def score(
 ) -> None:
     """Give the exact mixture's loss on a file of documents."""
     compute = partial(iclbayes.ginc_score, dataset, file, **given(eps=eps, threads=threads))
-    show = partial(_print_score, as_json=as_json)
+    show = _print_score_as_json if as_json else print_report
     run_and_report(compute, show, output, plot, [*files_of(dataset), file])
 
 
-def _print_score(result: "xr.Dataset", as_json: bool) -> None:
-    names = "loss", "tokens", "documents", "impossible_documents"
-    values = {name: result[name].item() for name in names}
-    if as_json:
-        print(json.dumps({k: v if math.isfinite(v) else None for k, v in values.items()}))
-    else:
-        print("\n".join(f"{name:<22}{round(value, 7)}" for name, value in values.items()))
-    if values["impossible_documents"]:
-        shared.note("The loss leaves out the impossible documents; --eps 0.01 scores them too.")
+def _print_score_as_json(result: "xr.Dataset") -> None:
+    from iclbayes.reports.ginc import SCORE_NAMES, note_impossible_documents
+
+    values = {name: result[name].item() for name in SCORE_NAMES}
+    print(json.dumps({k: v if math.isfinite(v) else None for k, v in values.items()}))
+    note_impossible_documents(result)
 
 
 def evaluate(
@@ -84,40 +83,7 @@ def evaluate(
     grid = given(example_length=example_length, n_examples=n_examples, prompts=prompts)
     flags = given(kind=kind, label=label, eps=eps, seed=seed, threads=threads)
     compute = partial(iclbayes.ginc_evaluate, dataset, **grid, **flags)
-    run_and_report(compute, print_accuracies, output, plot, files_of(dataset))
-
-
-def _print_accuracy_table(result: "xr.Dataset", variable: str) -> None:
-    names = list(result.predictor.values)
-
-    def text(cell: "xr.Dataset") -> str:
-        mean = cell[variable]
-        stderr = cell[f"{variable}_stderr"]
-        return "too long" if cell.too_long else f"{mean:.3f} ± {stderr:.3f}"
-
-    rows = []
-    for length in result.example_length.values:
-        for count in result.n_examples.values:
-            cell = result.sel(example_length=length, n_examples=count)
-            impossible = f"{cell.impossible.sel(predictor='strict'):.3f}"
-            rows.append(
-                [str(length), str(count), *(text(cell.sel(predictor=n)) for n in names), impossible]
-            )
-    shared.print_table(["length", "examples", *names, "impossible"], rows)
-
-
-def print_accuracies(result: "xr.Dataset") -> None:
-    _print_accuracy_table(result, "accuracy")
-    if (count := result.prompts.where(result.accuracy_stderr == 0).min().item()) > 0:
-        shared.note(
-            "Where every prompt scored the same, the error is 0, but the accuracy may still be "
-            f"off by {min(1, 3 / count):.2g} (95% confidence)."
-        )
-    if "accuracy_with_unanswerable" in result:
-        low, high = result.unanswerable.min().item(), result.unanswerable.max().item()
-        print(f"\nThat leaves out {low:.0%} to {high:.0%} of the prompts, which have no answer.")
-        print("Counting them too, as Xie et al. do:\n")
-        _print_accuracy_table(result, "accuracy_with_unanswerable")
+    run_and_report(compute, print_report, output, plot, files_of(dataset))
 
 
 def orderings(
@@ -135,17 +101,7 @@ def orderings(
     sizes = given(n_examples=n_examples, example_length=example_length, prompts=prompts)
     flags = given(eps=eps, seed=seed, threads=threads)
     compute = partial(iclbayes.ginc_orderings, dataset, **sizes, **flags)
-    run_and_report(compute, _print_orderings, output, plot, files_of(dataset))
-
-
-def _print_orderings(result: "xr.Dataset") -> None:
-    spread = result.accuracy.max("ordering") - result.accuracy.min("ordering")
-    columns = result.accuracy.mean(["example_set", "ordering"]), spread.max("example_set")
-    rows = (
-        [name, *(f"{column.sel(predictor=name):.3f}" for column in columns)]
-        for name in result.predictor.values
-    )
-    shared.print_table(["predictor", "accuracy", "widest spread"], rows)
+    run_and_report(compute, print_report, output, plot, files_of(dataset))
 
 
 def theory(
@@ -163,9 +119,4 @@ def theory(
     grid = given(example_length=example_length, n_examples=n_examples, prompts=prompts)
     flags = given(eps=eps, seed=seed, threads=threads)
     compute = partial(iclbayes.ginc_theory, dataset, **grid, **flags)
-    run_and_report(compute, _print_divergences, output, plot, files_of(dataset))
-
-
-def _print_divergences(result: "xr.Dataset") -> None:
-    table = result[["kl", "smoothed_kl"]].to_dataframe().reset_index()
-    shared.print_table(list(table), ([f"{value:.4g}" for value in row] for row in table.values))
+    run_and_report(compute, print_report, output, plot, files_of(dataset))

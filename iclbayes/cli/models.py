@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import iclbayes
 from iclbayes.cli import shared
-from iclbayes.cli.reports import print_report
 from iclbayes.cli.shared import argument, given, option, run_and_report, switch
 from iclbayes.cli.training import (
     Accelerator,
@@ -16,6 +15,8 @@ from iclbayes.cli.training import (
     Vocabulary,
     files_of_runs,
 )
+from iclbayes.reports import print_report
+from iclbayes.reports.text import note
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -115,7 +116,7 @@ def lm(
     def show(result: "xr.Dataset") -> None:
         print_report(result)
         if output is not None:
-            shared.note(f"wrote {output}")
+            note(f"wrote {output}")
 
     run_and_report(compute, show, None, plot, [task, output])
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import iclbayes
 from engine.core.errors import InputError
 from iclbayes.cli import shared
-from iclbayes.cli.risk_reports import print_risks
 from iclbayes.cli.shared import argument, given, option, run_and_report
+from iclbayes.reports import print_report
+from iclbayes.reports.text import note
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -37,10 +38,12 @@ def risk(
     source = shared.changed_config(config, changes)
 
     def show(result: "xr.Dataset") -> None:
+        from iclbayes.reports.risks import print_risks
+
         is_lost = "posterior_weight" in result and not (output or plot)
         print_risks(result, every_row, other_lines=bool(output) + bool(plot) + is_lost)
         if is_lost:
-            shared.note("The diagnostics are not in this table: add -o or --plot to keep them.")
+            note("The diagnostics are not in this table: add -o or --plot to keep them.")
 
     run_and_report(lambda: iclbayes.risk(source, **flags), show, output, plot, [config])
 
@@ -56,18 +59,8 @@ def predict(
         if key.split(".")[0] != "prior":
             raise InputError(f"--set {key}: predict uses only the keys under prior")
     result = iclbayes.predict(shared.changed_config(config, changes), prompt)
-    names = ("prediction", "predictive_variance", "posterior_weight", "shifted_mu", "shifted_w")
-    values = {name: result[name].values.tolist() for name in names}
     if as_json:
-        print(json.dumps(values))
-        return
-    print(f"examples             {result.k.item()}")
-    print(f"prediction           {values['prediction']:.8g}")
-    print(f"predictive_variance  {values['predictive_variance']:.8g}\n")
-    rows = (
-        [str(index), f"{weight:.6g}", *(" ".join(f"{v:7.4f}" for v in row) for row in centres)]
-        for index, (weight, *centres) in enumerate(
-            zip(*(values[n] for n in names[2:]), strict=True)
-        )
-    )
-    shared.print_table(["component", *names[2:]], rows)
+        names = "prediction", "predictive_variance", "posterior_weight", "shifted_mu", "shifted_w"
+        print(json.dumps({name: result[name].values.tolist() for name in names}))
+    else:
+        print_report(result)

@@ -2,13 +2,14 @@
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import iclbayes
 from engine.core.errors import InputError, quoted
+from iclbayes.reports.text import note
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -130,15 +131,3 @@ def keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(trim_threshold, 2**30)
         mallopt(mmap_threshold, 2**25)
-
-
-def note(text: str) -> None:
-    """Print a message to standard error, apart from the results."""
-    typer.echo(text, err=True)
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import iclbayes
 from engine.core.errors import InputError
 from iclbayes.cli import shared
-from iclbayes.cli.reports import print_report
-from iclbayes.cli.risk_reports import notes_on_the_cap
 from iclbayes.cli.shared import argument, given, option, run_and_report, switch
+from iclbayes.reports import print_report
+from iclbayes.reports.text import label, note, print_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,7 +48,7 @@ def sweep(
         shared.check_outputs(output, plot, config)
         _print_plan(iclbayes.plan_sweep(source, output, **flags))
         if workers or scheduler:
-            shared.note("A dry run uses no cluster: that time is for this machine's threads.")
+            note("A dry run uses no cluster: that time is for this machine's threads.")
         return
     if output is None:
         from iclbayes.sweeps import check_axes
@@ -57,13 +57,15 @@ def sweep(
         raise InputError("sweep: expected -o OUT.nc, or --dry-run")
 
     def show(result: "xr.Dataset") -> None:
-        if result.kind == "grid":
+        if result.attrs["kind"] == "grid":
             print_report(result)
         else:
+            from iclbayes.reports.risks import notes_on_the_cap
+
             print(" x ".join(f"{size:,} {dim}" for dim, size in result.learning_risk.sizes.items()))
             for text in notes_on_the_cap(result):
-                shared.note(text)
-        shared.note(f"wrote {output}")
+                note(text)
+        note(f"wrote {output}")
 
     flags |= given(workers=workers, scheduler=scheduler)
     run_and_report(
@@ -75,14 +77,10 @@ def _print_plan(plan: "SweepPlan") -> None:
     keys = [key for axis in plan.axes.values() for key in axis]
     points = itertools.product(*(zip(*axis.values(), strict=True) for axis in plan.axes.values()))
     rows = (
-        [
-            f"{value:g}" if isinstance(value, float) else str(value)
-            for part in point
-            for value in part
-        ]
+        [label(value) for part in point for value in part]
         for point in itertools.islice(points, _MAX_POINTS_LISTED)
     )
-    shared.print_table(keys, rows)
+    print_table(keys, rows)
     if plan.points > _MAX_POINTS_LISTED:
         print(f"... and {plan.points - _MAX_POINTS_LISTED:,} more")
     print(f"\npoints  {plan.points:,}, of which {plan.saved_points:,} are saved")
@@ -93,4 +91,4 @@ def _print_plan(plan: "SweepPlan") -> None:
     duration = timedelta(seconds=max(1, round(min(plan.seconds, 1e13))))
     print(f"time    about {duration} on {plan.threads} threads here")
     if plan.run == "train":
-        shared.note("That is for the training steps alone. Validation and comparisons add to it.")
+        note("That is for the training steps alone. Validation and comparisons add to it.")

@@ -9,8 +9,8 @@ import typer
 import iclbayes
 from iclbayes.cli import shared
 from iclbayes.cli.ginc import Kind
-from iclbayes.cli.reports import print_report
 from iclbayes.cli.shared import argument, given, option, run_and_report, switch
+from iclbayes.reports import print_report
 
 if TYPE_CHECKING:
     import xarray as xr

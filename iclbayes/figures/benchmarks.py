@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
+from engine.core.means import notes_on_means
 from engine.regression.config.resolve import load_prior
 from engine.regression.predictors.fitted_baselines import lasso
 from engine.regression.predictors.references import (
@@ -36,6 +37,7 @@ _LONG_NAMES = {
     "setting": "the prior, or the shift of its prompts",
     "normaliser": "what the figure divides its errors by",
     "components": "tasks in the pool",
+    "bayes_gap": "mean squared difference from the prediction of dMMSE, which is Bayes",
     "tasks": "whether the test tasks are the pool's, or new",
 }
 
@@ -111,7 +113,8 @@ def compute_raventos(options: Options) -> xr.Dataset:
         for name, tasks in _RAVENTOS_TASKS.items():
             config = {"prior": prior, "task.prior": tasks}
             one = evaluate({"ridge": ridge()}, config, prompts=prompts, threads=options.threads)
-            row.append(_means(one, "learning_risk", "bayes_gap").expand_dims(tasks=[name]))
+            kept = _means(one, "learning_risk", "bayes_gap", "mean_learning_risk", "mean_gap")
+            row.append(kept.expand_dims(tasks=[name]))
         rows.append(xr.concat(row, "tasks").expand_dims(components=[components]))
     result = xr.concat(rows, "components").assign_coords(predictor=["ridge", "discrete_mmse"])
     result["normaliser"] = load_prior("gaussian-tasks").dim
@@ -125,16 +128,10 @@ def draw_raventos(result: xr.Dataset) -> Figure:
         ridged, discrete = (
             scaled.sel(tasks=tasks, predictor=p) for p in result["predictor"].values
         )
-        # Errors at different k are correlated, so their mean bounds the error of the mean.
-        curve(
-            risks,
-            discrete.mean("k"),
-            "learning_risk",
-            color="black",
-            label="dMMSE: Bayes on the pool",
-        )
-        curve(risks, ridged.mean("k"), "learning_risk", color=COLOURS[1], label="ridge")
-        curve(gaps, ridged.mean("k"), "bayes_gap", color=COLOURS[1])
+        label = "dMMSE: Bayes on the pool"
+        curve(risks, discrete, "mean_learning_risk", color="black", label=label)
+        curve(risks, ridged, "mean_learning_risk", color=COLOURS[1], label="ridge")
+        curve(gaps, ridged, "mean_gap", color=COLOURS[1])
         for pool, colour in zip(_POOLS_BY_K, (COLOURS[i] for i in (0, 2, 3, 6)), strict=True):
             label = f"dMMSE, $M = 2^{{{pool.bit_length() - 1}}}$"
             curve(by_k, discrete.sel(components=pool), "learning_risk", color=colour, label=label)
@@ -150,5 +147,6 @@ def draw_raventos(result: xr.Dataset) -> Figure:
         by_k.set(ylabel="squared error / $d$", title=f"On {where}")
     legend(figure, grid[0, 0], grid[0, 2])
     prompts = json.loads(result.attrs["config"])["prompts"]
-    figure.suptitle(f"Raventos et al.: $d$ = 8, label noise 0.5; {prompts:,} prompts, 95% bands")
+    title = f"Raventos et al.: $d$ = 8, label noise 0.5; {prompts:,} prompts, 95% bands"
+    figure.suptitle("; ".join([title, *notes_on_means(result, ["mean_gap"])]), wrap=True)
     return figure

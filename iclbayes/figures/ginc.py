@@ -66,7 +66,7 @@ def draw_ginc(result: xr.Dataset) -> Figure:
         axes.set_title(title)
     unused.remove()
     orders.set_subplotspec(orders.get_gridspec()[3, 2:])
-    draw_ordering_dots(orders, result["ordering_accuracy"])
+    draw_ordering_dots(orders, result, "ordering_accuracy")
     orders.set(title="the order of 4 examples", ylabel="")
     labels = "accuracy", "true concept's posterior", *[f"accuracy at length {_SHORT}"] * 2
     for axes, label in zip(grid[:, 0], labels, strict=True):

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import iclbayes
 from engine.core.io.results import labelled, renamed_mean
+from engine.core.means import notes_on_means
 from engine.core.resources import thread_count
 from engine.regression.config.training_presets import DIMS, NOISES, SOLIDS
 from hmm_ginc.evaluate import LONG_NAMES as GINC_NAMES
@@ -18,6 +19,7 @@ from iclbayes.figures.training_sweeps import describe_size, record, sized_like, 
 from iclbayes.plotting.ginc import draw_accuracies
 from iclbayes.plotting.style import legend, panels
 from iclbayes.plotting.training import draw_panel
+from iclbayes.reports.text import estimate
 
 _SERIES = {"noise": NOISES, "components": tuple(SOLIDS), "dim": DIMS}
 # The small network learns next to nothing at d = 32, so its series stops at 16.
@@ -39,6 +41,7 @@ _PUBLISHED = {
     )
     / 100,
 }
+_PAPERS_COLUMNS = 0, 2, 5  # Among the table's numbers.
 _ABLATIONS = {
     "none": "no ablation",
     "one-concept": "trained on one concept, asked of five",
@@ -48,7 +51,8 @@ _ABLATIONS = {
 _LONG_NAMES = {
     **GINC_NAMES,
     "panel": "paper preset whose problem the panel shows",
-    "untrained_gap": "bayes_gap of the network before training, mean over k",
+    "untrained_gap": "mean_gap of the network before training",
+    "bayes_gap": "the network's gap to Bayes",
     "vocabulary": "tokens",
     "network": "the paper's network; at the small size, ours stands in for it",
     "parameters": "parameters of our network",
@@ -68,15 +72,15 @@ def compute_transformer(options: Options) -> xr.Dataset:
     prompts = options.prompts or 10_000
     config |= {"compare": {"prompts": prompts, "checkpoints": False}}
     runs = swept(options, config | {"sweep": {"preset": [f"paper-{name}" for name in names]}})
-    starts = "bayes_gap", "learning_risk", "retrieval_risk"
+    starts = "bayes_gap", "mean_gap", "learning_risk", "retrieval_risk"
     result = runs[[key for key in runs if str(key).startswith(starts)]]
-    result = result.sel(predictor=["model", "bayes"]).rename(preset="panel").drop_attrs()
+    result = result.sel(predictor=["model", "bayes"]).rename(preset="panel").drop_attrs(deep=False)
     folders = (options.runs / name for name in runs["run_directory"].values)
-    result["untrained_gap"] = "panel", [_untrained_gap(each, prompts) for each in folders]
+    result = result.assign(xr.concat([_untrained_gap(each, prompts) for each in folders], "panel"))
     return labelled(result.assign_coords(panel=names), "figure", record(options), _LONG_NAMES)
 
 
-def _untrained_gap(folder: Path, prompts: int) -> float:
+def _untrained_gap(folder: Path, prompts: int) -> xr.Dataset:
     from lightning_models.training.fit import build_module, torch_settings
 
     config = iclbayes.load_run(folder).config
@@ -84,7 +88,7 @@ def _untrained_gap(folder: Path, prompts: int) -> float:
         untrained = iclbayes.regression_predictor(build_module(config, 1))
         k = range(config.run.data.length)
         result = iclbayes.evaluate(untrained, config.problem, k=k, prompts=min(prompts, 1000))
-    return float(result["bayes_gap"].sel(predictor="model").mean())
+    return renamed_mean(result.sel(predictor="model", drop=True), "mean_gap", "untrained_gap")
 
 
 def draw_transformer(result: xr.Dataset) -> Figure:
@@ -98,16 +102,20 @@ def draw_transformer(result: xr.Dataset) -> Figure:
             "components": "$M$ = ",
             "dim": "$d$ = ",
         }
-        gap = f"gap {one['bayes_gap'].mean().item():.3f}"
+        gap = "gap " + estimate(one.sel(predictor="model"), "mean_gap", ".3f").strip()
         if "untrained_gap" in one:  # The first release's files lack it.
-            gap += f"; untrained {one['untrained_gap'].item():.1f}"
+            gap += "\nuntrained " + estimate(one, "untrained_gap", ".2f").strip()
         axes.set_title(f"{names[series]}{value}; {gap}")
     for axes in grid[:-1].flat:
         axes.set_xlabel("")
     for number, axes in enumerate(grid[:, 0], 6):
         axes.set_ylabel(f"figure {number}: risk")
     legend(figure, grid[0, 0])
-    figure.suptitle(f"Transformers against Bayes: {describe_size(result)}; 95% bands")
+    notes = ["95% bands", "gaps ± one standard error", *notes_on_means(result, ["mean_gap"])]
+    if any("*" in axes.get_title() for axes in grid.flat):
+        notes.append("* rare prompts dominate it")
+    title = f"Transformers against Bayes: {describe_size(result)}"
+    figure.suptitle("; ".join([title, *notes]), wrap=True)
     return figure
 
 
@@ -115,8 +123,11 @@ def compute_ginc_networks(options: Options) -> xr.Dataset:
     cells = "vocabulary", "network"
     coordinates = {"vocabulary": list(VOCABULARIES), "network": list(GINC_NETWORKS)}
     result = xr.Dataset({name: (cells, table) for name, table in _PUBLISHED.items()}, coordinates)
-    for name in ("parameters", "val_loss", "bayes_val_loss", "accuracy", "accuracy_stderr"):
+    means = "val_loss", "bayes_val_loss", "accuracy"
+    for name in ("parameters", *means, *(f"{mean}_stderr" for mean in means)):
         result[name] = cells, np.full((len(VOCABULARIES), len(GINC_NETWORKS)), np.nan)
+    for name in ("val_loss", "bayes_val_loss"):
+        result[f"{name}_unreliable"] = xr.zeros_like(result[name], bool)
 
     prompts = options.prompts or (2500 if options.paper_size else 500)
 
@@ -134,8 +145,11 @@ def compute_ginc_networks(options: Options) -> xr.Dataset:
         networks = (
             iclbayes.load_run(options.runs / n).network for n in runs["run_directory"].values
         )
-        columns = {name: model[name].values for name in ("val_loss", "accuracy", "accuracy_stderr")}
-        columns["bayes_val_loss"] = runs["val_loss"].sel(predictor="strict").values
+        columns = {name: model[name].values for name in ("accuracy", "accuracy_stderr")}
+        for end in ("", "_stderr", "_unreliable"):
+            losses = runs[f"mean_loss{end}"]
+            columns[f"val_loss{end}"] = losses.sel(predictor="model").values
+            columns[f"bayes_val_loss{end}"] = losses.sel(predictor="strict").values
         columns["parameters"] = np.array([sum(w.numel() for w in n.parameters()) for n in networks])
         for name, column in columns.items():
             result[name].loc[{"network": network}] = column
@@ -176,12 +190,13 @@ def draw_ginc_networks(result: xr.Dataset) -> Figure:
             f"{row.published_parameters / 1e6:.0f}M",
             f"{row.parameters / 1e6:.3g}M",
             f"{row.published_val_loss:.2f}",
-            f"{row.val_loss:.3f}",
-            f"{row.bayes_val_loss:.3f}",
+            *(estimate(row._asdict(), name, ".3f") for name in ("val_loss", "bayes_val_loss")),
             f"{row.published_accuracy:.1%}",
             f"{row.accuracy:.1%} ± {row.accuracy_stderr:.1%}",
         ]
-        rows.append([row.vocabulary, row.network, *("not run" if "nan" in t else t for t in texts)])
+        if np.isnan(row.val_loss):
+            texts = [text if at in _PAPERS_COLUMNS else "not run" for at, text in enumerate(texts)]
+        rows.append([row.vocabulary, row.network, *texts])
     drawn = table.table(rows, colLabels=header, loc="center", cellLoc="center", edges="horizontal")
     drawn.auto_set_font_size(False)
     for (line, _), entry in drawn.get_celld().items():

@@ -21,6 +21,7 @@ from iclbayes.plotting.style import (
     count_axis,
     curve,
     legend,
+    level,
     log_y,
     panels,
     short_number,
@@ -143,7 +144,7 @@ def compute_task_diversity(options: Options) -> xr.Dataset:
                 threads=options.threads,
                 progress=False,
             )
-            rows.append([one.bayes_gap[0], one.learning_risk[1], one.learning_risk[0]])
+            rows.append([one.gap[0], one.learning_risk[1], one.learning_risk[0]])
     table = np.reshape(rows, (_DIVERSITY_DRAWS, len(counts), 3, -1))
     result = xr.Dataset(coords={"components": counts, "k": one.k})
     for index, name in enumerate(("ridge_gap", "learning_risk", "ridge_risk")):
@@ -160,14 +161,8 @@ def draw_task_diversity(result: xr.Dataset) -> Figure:
     for k, colour in zip(result["k"].values, COLOURS, strict=False):
         curve(gaps, result.sel(k=k), "ridge_gap", color=colour, label=f"$k$ = {k}")
         curve(risks, result.sel(k=k), "learning_risk", color=colour)
-        level = result["ridge_risk"].sel(k=k)[-1].item()
-        risks.plot(
-            result["components"][[0, -1]],
-            [level] * 2,
-            "--",
-            color=colour,
-            lw=0.8,
-        )
+        ridged = result.sel(k=k).isel(components=-1)
+        level(risks, ridged, "ridge_risk", ls="--", color=colour, lw=0.8)
     for axes, label in (
         (gaps, "mean squared gap to ridge"),
         (risks, "learning risk (dashed: ridge)"),

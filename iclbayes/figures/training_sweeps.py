@@ -11,8 +11,8 @@ from engine.core.config.stack import load_stack
 from engine.core.errors import RunError
 from engine.core.resources import thread_count
 from engine.sweeps.experiments import run_experiments
-from iclbayes.experiments import experiment_grid
 from iclbayes.figures import Options
+from iclbayes.sweeps import load_experiments
 from iclbayes.training_configs import load_train_config
 
 
@@ -21,7 +21,7 @@ def swept(options: Options, config: Mapping[str, Any]) -> xr.Dataset:
     steps = options.steps or config.get("training.steps")
     if steps:
         config = {**config, "training.steps": steps, "training.validate_every": max(1, steps // 5)}
-    grid = experiment_grid("train", load_stack(config), {})
+    grid = load_experiments("train", load_stack(config), {})
     result = run_experiments(grid, options.runs, None, None, thread_count(options.threads), True)
     if result["diverged"].any():
         raise RunError(f"a run of this figure diverged; see {options.runs}")

@@ -1,7 +1,7 @@
 """What a caller may change in any plot: its axes' scales, its units and its colours."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,14 +12,20 @@ from matplotlib.axes import Axes
 from matplotlib.collections import Collection
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from engine.core.config.documents import in_sections
 from engine.core.errors import InputError
+from engine.core.gather import by_point
 from engine.regression.config.resolve import load_prior
-from iclbayes.plotting.style import COLOURS, MODES, count_axis, log_y
-
-_SQUARED_LABELS = "risk", "gap", "excess", "bound", "form", "limit", "asymptote"
-_SQUARED_ERRORS = tuple(f"_{word}" for word in _SQUARED_LABELS)
+from iclbayes.plotting.style import (
+    COLOURS,
+    MODES,
+    PER_DIMENSION,
+    count_axis,
+    log_y,
+    marked_as_divided,
+)
 
 
 def set_scales(panels: Sequence[Axes], xscale: str | None, yscale: str | None) -> None:
@@ -51,47 +57,44 @@ def _data_x(axes: Axes, line: Line2D) -> np.ndarray:
     return np.asarray(line.get_xdata() if line.get_transform() == axes.transData else [], float)
 
 
-def divided_by_d(result: xr.Dataset) -> xr.Dataset:
+def divided_by_d(result: xr.Dataset, squared_errors: Sequence[str]) -> xr.Dataset:
+    """Divide these variables, their means, their snapshots' values and all their errors."""
     dim = _dimension(result)
+    prefixes, endings = ("", "mean_", "checkpoint_", "checkpoint_mean_"), ("", "_stderr")
+    names = {start + name + end for start in prefixes for name in squared_errors for end in endings}
     divided = {
-        name: (values / dim).assign_attrs(long_name=f"{values.attrs.get('long_name', name)} / d")
+        name: marked_as_divided((values / dim).assign_attrs(values.attrs))
         for name, values in result.items()
-        if str(name).removesuffix("_stderr").endswith(_SQUARED_ERRORS)
+        if name in names
     }
-    return result.assign({n: v.assign_attrs(result[n].attrs | v.attrs) for n, v in divided.items()})
+    return result.assign(divided)
 
 
 def label_as_divided(panels: Sequence[Axes]) -> None:
+    """Label the axes on which `curve` has drawn a divided variable."""
     for axes in panels:
-        if any(word in axes.get_ylabel() for word in _SQUARED_LABELS):
+        if axes.yaxis.get_gid() == PER_DIMENSION and axes.get_ylabel():
             axes.set_ylabel(f"{axes.get_ylabel()} / $d$")
+            axes.yaxis.set_gid("")
 
 
 def _dimension(result: xr.Dataset) -> Any:
     """d, or where it varies over a sweep, an array of it."""
-    kind = result.attrs.get("point_kind", result.attrs["kind"])
-    if kind not in ("risk", "bounds", "sweep", "evaluation", "regression-comparison"):
-        raise InputError(f"divide_by_d: applies to regression's risks, and this is a {kind}")
 
-    def of_config(text: str, changes: dict[str, Any]) -> int:
-        prior = in_sections(json.loads(text)).get("prior") or {}
+    def of_config(attributes: Mapping[str, Any], **changes: Any) -> int:
+        prior = in_sections(json.loads(attributes["config"])).get("prior") or {}
         return load_prior({"prior": prior | changes}).dim
 
-    def of_point(text: str) -> float:
-        return of_config(json.loads(text)["config"], {}) if json.loads(text) else np.nan
-
     if "point_attributes" in result:
-        return xr.apply_ufunc(
-            of_point, result["point_attributes"], vectorize=True, output_dtypes=[float]
-        )
+        return by_point(result, of_config)
     swept = {each.attrs.get("long_name"): each for each in result.coords.values()}
     if "prior.dim" in swept:
         return swept["prior.dim"]
     if "prior.preset" in swept:
         names = swept["prior.preset"]
-        sizes = [of_config(result.attrs["config"], {"preset": name}) for name in names.values.flat]
+        sizes = [of_config(result.attrs, preset=name) for name in names.values.flat]
         return names.copy(data=np.reshape(sizes, names.shape))
-    return of_config(result.attrs["config"], {})
+    return of_config(result.attrs)
 
 
 def use_callers_colours(artists: Sequence[Artist]) -> None:
@@ -109,6 +112,9 @@ def use_callers_colours(artists: Sequence[Artist]) -> None:
         theirs["#000000"] = ink
     for line in lines:
         line.set_color(theirs.get(to_hex(line.get_color()), line.get_color()))
+    for patch in (each for each in artists if isinstance(each, Patch) and each.get_gid() == "band"):
+        if colour := theirs.get(to_hex(patch.get_facecolor())):
+            patch.set_facecolor(colour)
     for band in bands:
         if colour := theirs.get(to_hex(np.ravel(band.get_facecolor()).tolist())):
             band.set_facecolor(colour)

@@ -4,6 +4,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from engine.core.means import k_left_out
 from iclbayes.plotting.predictors import predictor_styles
 from iclbayes.plotting.style import count_axis, curve, legend, log_y, panels
 from iclbayes.plotting.titles import describe
@@ -11,7 +12,7 @@ from iclbayes.plotting.titles import describe
 _LABELS = {
     "learning_risk": "task-learning risk",
     "retrieval_risk": "task-retrieval risk",
-    "bayes_gap": "mean squared gap to Bayes",
+    "gap": "mean squared gap to Bayes",
 }
 
 
@@ -28,8 +29,11 @@ def draw(result: xr.Dataset) -> Figure:
 def draw_predictors(axes: Axes, result: xr.Dataset, name: str) -> None:
     """Draw one curve per predictor on a logarithmic axis, with Bayes in black."""
     for predictor, style in predictor_styles(result["predictor"].values).items():
-        if predictor != "bayes" or name != "bayes_gap":
+        if predictor != "bayes" or name != "gap":
             curve(axes, result.sel(predictor=predictor), name, **style)
+    if left_out := k_left_out(result):
+        label = "the query is 0: left out of means"
+        axes.axvspan(min(left_out) - 0.5, max(left_out), color="0.85", zorder=0, label=label)
     count_axis(axes, result["k"])
     log_y(axes, decades=6, cut_spikes=True)
     axes.set_ylabel(_LABELS[name])

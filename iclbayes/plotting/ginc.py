@@ -9,13 +9,15 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.predictors import predictor_styles
+from engine.core.moments import Z_95
+from iclbayes.plotting.predictors import in_words, predictor_styles
 from iclbayes.plotting.style import (
     COLOURS,
     colour_bar,
     count_axis,
     curve,
     drop_inner_labels,
+    first_of,
     legend,
     panels,
     tick_each_count,
@@ -83,23 +85,27 @@ def draw_evaluation(result: xr.Dataset) -> Figure:
     return figure
 
 
-def draw_ordering_dots(axes: Axes, accuracy: xr.DataArray) -> None:
+def draw_ordering_dots(axes: Axes, result: xr.Dataset, name: str) -> None:
+    accuracy = result[name]
     styles = predictor_styles(accuracy["predictor"].values)
-    for index, (name, style) in enumerate(styles.items()):
-        values = accuracy.sel(predictor=name).values
+    for index, (predictor, style) in enumerate(styles.items()):
+        values = accuracy.sel(predictor=predictor).values.reshape(-1, accuracy.sizes["ordering"])
         places = accuracy["example_set"].values + 0.7 * ((index + 0.5) / len(styles) - 0.5)
         axes.plot(
             places.repeat(values.shape[1]),
             values.ravel(),
             **{**style, "ls": "", "marker": "o", "alpha": 0.5},
         )
-    count_axis(axes, accuracy["example_set"], "set of examples; a dot for each order")
+    label = "set of examples; a dot for each order"
+    if (errors := result[f"{name}_stderr"]).count():
+        label += f",\nwithin ±{Z_95 * errors.max().item():.2f} (95%)"
+    count_axis(axes, accuracy["example_set"], label)
     axes.set(ylabel="accuracy", ylim=(-0.03, 1.03))
 
 
 def draw_orderings(result: xr.Dataset) -> Figure:
     figure, grid = panels(1, 1, 3, width=7)
-    draw_ordering_dots(grid[0, 0], result["accuracy"])
+    draw_ordering_dots(grid[0, 0], result, "accuracy")
     legend(figure, grid[0, 0])
     sizes = f"{result.attrs['n_examples']} examples of length {result.attrs['example_length']}"
     figure.suptitle(f"{describe(result)}; {sizes}")
@@ -123,8 +129,9 @@ def draw_theory(result: xr.Dataset) -> Figure:
     is_small = table["kl"].size <= 400
     for (row, column), value in np.ndenumerate(table["kl"]) if is_small else ():
         ink = "black" if image.norm(table["smoothed_kl"].values[row, column]) > 0.6 else "white"
-        text = f"{value:.2g}" if np.isfinite(value) else r"$\infty$"
-        size = min(9, 60 / table.sizes["concept"])
+        margin = Z_95 * table["kl_stderr"].values[row, column]
+        text = f"{value:.2g}\n±{margin:.1g}" if np.isfinite(value) else r"$\infty$"
+        size = min(9, 40 / table.sizes["concept"])
         divergences.text(column, row, text, color=ink, ha="center", va="center", size=size)
     for axis, dim in ((divergences.xaxis, "concept"), (divergences.yaxis, "true_concept")):
         places = np.arange(0, table.sizes[dim], 1 + table.sizes[dim] // 10)
@@ -132,7 +139,7 @@ def draw_theory(result: xr.Dataset) -> Figure:
     divergences.set(
         xlabel=r"$\theta$",
         ylabel=r"$\theta^*$",
-        title="numbers: KL to the exact concept" if is_small else "",
+        title="numbers: KL to the exact concept, 95%" if is_small else "",
     )
     divergences.grid(False)
     colour_bar(image, [divergences], "KL to the smoothed concept (nats)")
@@ -156,6 +163,26 @@ def draw_parameters(result: xr.Dataset) -> Figure:
         axes.grid(False)
     colour_bar(image, grid.ravel(), "transition probability; white is exactly 0")
     figure.suptitle(describe(result))
+    return figure
+
+
+def draw_inference(result: xr.Dataset) -> Figure:
+    result, which = first_of(result, "sequence")
+    result = result.isel(position=result["position"].values <= result["length"].values.max())
+    figure, ((concepts, likelihoods),) = panels(1, 2)
+    for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
+        label = f"concept {concept}" if result.sizes["concept"] <= len(COLOURS) else None
+        curve(concepts, result.sel(concept=concept), "concept_posterior", color=colour, label=label)
+    curve(likelihoods, result, "log_likelihood", color="black")
+    for axes in (concepts, likelihoods):
+        count_axis(axes, result["position"], "tokens seen")
+    concepts.set(ylabel="posterior of the concept", ylim=(-0.03, 1.03))
+    likelihoods.set_ylabel("log likelihood so far (nats)")
+    legend(figure, concepts)
+    ruled_out = result["position"].where(result["impossible"]).min().item()
+    impossible = f"impossible from token {ruled_out:.0f}" if np.isfinite(ruled_out) else ""
+    parts = describe(result), in_words(result.attrs["predictor"]), which, impossible
+    figure.suptitle("; ".join(filter(None, parts)), wrap=True)
     return figure
 
 

@@ -1,5 +1,6 @@
 """A variable of a sweep as a heat map, with its intervals and its flags."""
 
+import textwrap
 from collections.abc import Hashable
 from typing import Any
 
@@ -80,7 +81,7 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
                 else ""
             )
             axes.grid(False)
-        colour_bar(image, block, label)
+        colour_bar(image, block, textwrap.fill(label, 40))
     for part, axes in zip(parts, blocks[0], strict=False):
         _mark_flags(axes, part, name, is_numbered)
         if is_numbered:

@@ -1,10 +1,31 @@
-"""A network as a mixture of the reference predictors, over training."""
+"""A network as a mixture of the reference predictors, over training or for one fit."""
 
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from iclbayes.plotting.predictors import in_words, predictor_styles
-from iclbayes.plotting.style import count_axis, curve
+from iclbayes.plotting.style import count_axis, curve, panels
+
+
+def draw(result: xr.Dataset) -> Figure:
+    """A bar for each reference's weight, with its interval."""
+    styles = predictor_styles(result["reference"].values)
+    figure, ((axes,),) = panels(1, 1, 1.2 + 0.35 * len(styles), 5.5)
+    for place, (name, style) in enumerate(styles.items()):
+        one = result.sel(reference=name)
+        if (merged_into := one["merged_into"].item()) != name:
+            axes.text(0.01, place, f"merged into {in_words(merged_into)}", va="center")
+            continue
+        axes.barh(place, one["mixture_weight"].item(), 0.6, color=style["color"], alpha=0.5)
+        ends = [one[f"mixture_weight_{end}"].item() for end in ("low", "high")]
+        axes.plot(ends, [place, place], "|-", color="black", ms=6)
+    axes.set_yticks(range(len(styles)), [style["label"] for style in styles.values()])
+    axes.set(xlim=(0, 1.02), ylim=(len(styles) - 0.5, -0.5))
+    axes.set_xlabel("weight in the mixture, and its 95% interval")
+    share, error = (result[f"mixture_unexplained{end}"].item() for end in ("", "_stderr"))
+    figure.suptitle(f"The mixture leaves {share:.1%} ± {error:.1%} of the variance unexplained")
+    return figure
 
 
 def step_axis(axes: Axes, result: xr.Dataset) -> None:

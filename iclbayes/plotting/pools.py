@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from iclbayes.plotting.mixture import draw_weights, step_axis
 from iclbayes.plotting.predictors import predictor_styles
-from iclbayes.plotting.style import count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.style import count_axis, curve, legend, level, log_y, panels
 from iclbayes.plotting.training import describe_network
 
 _LABELS = {"kl": "KL(truth, prediction)", "reverse_kl": "KL(prediction, truth)"}
@@ -36,8 +36,7 @@ def draw(result: xr.Dataset) -> Figure:
             draw_weights(row[1], part)
             curve(row[2], part, "checkpoint_kl", **predictor_styles(["model"])["model"])
             for predictor in part["predictor"].values[part["predictor"].values != "model"]:
-                level = part["mean_kl"].sel(predictor=predictor).item()
-                row[2].axhline(level, lw=0.8, **styles[predictor])
+                level(row[2], part.sel(predictor=predictor), "mean_kl", lw=0.8, **styles[predictor])
             step_axis(row[2], result)
             log_y(row[2], _DECADES)
             row[2].set_ylabel("KL, mean over positions")

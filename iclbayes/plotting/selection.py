@@ -10,22 +10,14 @@ from engine.core.config.schema import checked
 from engine.core.config.value_types import Integer, Number
 from engine.core.errors import InputError, quoted, unknown
 
-_INDEXED = ("predictor", "example_length", "n_examples", "k", "pool", "network", "target", "layer")
-# Every dimension of our own results, but for those that a sweep adds.
-_OUR_DIMENSIONS = {
-    *_INDEXED,
-    *("component", "step", "concept", "true_concept", "document", "example_set", "ordering"),
-    *("position", "entity", "next_entity", "property", "next_property", "state", "token", "mu"),
-    *("other", "reference", "prompt", "label"),
-}
+
+def with_dimensions(result: xr.Dataset, dims: Sequence[str]) -> xr.Dataset:
+    """A dimension that the user has indexed away comes back, with one value."""
+    return result.expand_dims([d for d in dims if d in result.coords and d not in result.dims])
 
 
 def selected(result: xr.Dataset, select: Mapping[str, Any]) -> xr.Dataset:
     """Keep the entries of each named coordinate that have the given value."""
-    # A dimension that the user has indexed away comes back, with one value.
-    result = result.expand_dims(
-        [d for d in _INDEXED if d in result.coords and d not in result.dims]
-    )
     for name, wanted in select.items():
         positions = _positions(result, name, wanted)
         result = result.isel({result[name].dims[0]: positions})
@@ -67,16 +59,16 @@ def _positions(result: xr.Dataset, name: str, wanted: Any) -> np.ndarray:
     return np.flatnonzero(matches)
 
 
-def without_joined_dimensions(result: xr.Dataset, kind: str) -> xr.Dataset:
-    """Drop dimensions that the user added, which must have one value. A sweep's plot takes any."""
-    for dim in result.dims if kind != "sweep" else ():
+def without_joined_dimensions(result: xr.Dataset, own: Sequence[str]) -> xr.Dataset:
+    """Drop dimensions that the user added, which must have one value."""
+    for dim in result.dims:
         if dim in result.indexes and not result.indexes[dim].is_unique:
             raise InputError(f"the result repeats values of {dim}; rename or drop the repeats")
-        if dim not in _OUR_DIMENSIONS and result.sizes[dim] > 1:
+        if dim not in own and result.sizes[dim] > 1:
             example = {str(dim): result[dim].values.tolist()[0]}
             raise InputError(
                 f"a plot of this kind has no place for the dimension {dim!r}; choose one value "
                 f"with select={example}, or --select {dim}=VALUE"
             )
-    joined = [dim for dim in result.dims if dim not in _OUR_DIMENSIONS and kind != "sweep"]
+    joined = [dim for dim in result.dims if dim not in own]
     return result.squeeze(joined, drop=True)

@@ -25,6 +25,8 @@ MODES = {"learning": "#0072B2", "retrieval": "#D55E00"}
 COLOURS = ("#AA3377", "#009E73", "#E69F00", "#56B4E9", "#999933", "#8C510A", "#332288", "#44AA99")
 _FORMATS = ("png", "pdf", "svg")
 _MAX_MARKED_POINTS = 24
+# An attribute of a variable that was divided by d, and the gid of a y axis that shows one.
+PER_DIMENSION = "per_dimension"
 # By the ending of a flag's name: the gid of its marks, their shape, and their label in a legend.
 MARKS: dict[str, tuple[str, dict[str, Any], str]] = {
     "_at_end": ("diamond", {"marker": "D", "ms": 5.5}, "may lie outside the range of k"),
@@ -121,6 +123,18 @@ def with_uncertainty(result: xr.Dataset, name: str) -> xr.Dataset:
     return result[[name + end for end in endings if not end or name + end in result]]
 
 
+def marked_as_divided(variable: xr.DataArray) -> xr.DataArray:
+    long_name = f"{variable.attrs.get('long_name', variable.name)} / d"
+    return variable.assign_attrs({"long_name": long_name, PER_DIMENSION: 1})
+
+
+def first_of(result: xr.Dataset, dim: str) -> tuple[xr.Dataset, str]:
+    """The first of several prompts or sequences, and words that say so."""
+    count = result.sizes.get(dim, 1)
+    words = f"the first of {count:,} {dim}s" if count > 1 else ""
+    return result.isel({dim: 0}, missing_dims="ignore"), words
+
+
 def interval(result: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray] | None:
     """The ends of a variable's span or of its 95% interval, if it has either."""
     if f"{name}_low" in result and f"{name}_high" in result:
@@ -139,7 +153,11 @@ def flagged(result: xr.Dataset, name: str, ending: str = "_unreliable") -> np.nd
 
 def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
     """Draw a one-dimensional variable with its span or 95% band, and mark the flagged points."""
-    (dim,) = result[name].dims
+    *selected, dim = result[name].dims
+    if selected:  # A dimension that the user indexed away has come back on every variable.
+        result = with_uncertainty(result, name).squeeze(selected)
+    if PER_DIMENSION in result[name].attrs:
+        axes.yaxis.set_gid(PER_DIMENSION)
     x, y = result[dim].values, result[name].values
     style.setdefault("color", COLOURS[0])
     style.setdefault("marker", "o" if len(x) <= _MAX_MARKED_POINTS else "")
@@ -154,6 +172,24 @@ def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
     for ending, (gid, shape, _) in MARKS.items():
         if (at := flagged(result, name, ending)).any():
             axes.plot(x[at], y[at], ls="", color=colour, mfc="white", mew=0.7, gid=gid, **shape)
+
+
+def level(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
+    """Draw one number as a line across the panel, with its 95% band and its flag."""
+    if not np.isfinite(value := result[name].item()):
+        return
+    axes.axhline(value, **style)
+    if ends := interval(result, name):
+        low, high = (end.item() for end in ends)
+        axes.axhspan(low, high, color=style["color"], alpha=0.12, linewidth=0, gid="band")
+    if flagged(result, name).any():
+        gid, shape, _ = MARKS["_unreliable"]
+        place: dict[str, Any] = {
+            "transform": axes.get_yaxis_transform(),
+            "scalex": False,
+            "gid": gid,
+        }
+        axes.plot(0.98, value, ls="", color=style["color"], mfc="white", mew=0.7, **place, **shape)
 
 
 def count_axis(

@@ -16,17 +16,18 @@ from engine.core.config.documents import in_sections
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError, unknown
-from engine.core.gather import grid_dimensions
 from engine.regression.risk.summary import summarize
 from iclbayes.plotting.heat_maps import heat_maps
 from iclbayes.plotting.predictors import in_words, predictor_styles
 from iclbayes.plotting.style import (
     COLOURS,
+    PER_DIMENSION,
     curve,
     drop_inner_labels,
     interval,
     legend_entries,
     log_y,
+    marked_as_divided,
     panels,
 )
 from iclbayes.plotting.sweep_labels import (
@@ -44,14 +45,17 @@ from iclbayes.plotting.sweep_labels import (
 )
 
 _MAX_CURVES = 8
-_Style = Choice[Literal["curves", "facets", "heatmap"]]
+Style = Choice[Literal["curves", "facets", "heatmap"]]
 
 
 def draw(result: xr.Dataset, style: str | None = None, variable: str | None = None) -> Figure:
     """`variable` may be any of the result's, or of its summary's, such as `best_k`."""
     swept = [dim for dim in result["learning_risk"].dims if dim != "k" and result.sizes[dim] > 1]
     if result.sizes.get("k", 1) > 1:
+        is_divided = PER_DIMENSION in result["learning_risk"].attrs
         result = result.assign(summarize(result))
+        for name in ("best_retrieval_risk", "peak_learning_risk") if is_divided else ():
+            result[name] = marked_as_divided(result[name])
     if variable is not None:
         if variable.startswith(("best_", "peak_")) and "best_k" not in result:
             raise InputError(f"variable: {variable} needs more than one k")
@@ -63,15 +67,15 @@ def draw(result: xr.Dataset, style: str | None = None, variable: str | None = No
         few = len(swept) == 2 and all(result.sizes[dim] <= MAX_FACETS for dim in swept)
         is_number = variable is not None and "k" not in result[variable].dims
         style = "curves" if len(swept) < 2 else "facets" if few and not is_number else "heatmap"
-    style = checked("style", _Style, style)
+    style = checked("style", Style, style)
     result = result.sortby([dim for dim in swept if result[dim].dtype.kind in "fiu"]).squeeze()
     if style == "heatmap":
         default = "best_k" if "best_k" in result and len(swept) > 1 else "retrieval_risk"
         figure = heat_maps(result, variable or default, swept)
     else:
         names = [variable] if variable else ["learning_risk", "retrieval_risk"]
-        figure = _curves(result, names, swept, style == "facets")
-    return _titled(figure, f"Bayes on {_prior_name(result)}", result, swept)
+        figure = curves(result, names, swept, style == "facets")
+    return titled(figure, f"Bayes on {_prior_name(result)}", result, swept)
 
 
 def _prior_name(sweep: xr.Dataset) -> str:
@@ -82,7 +86,7 @@ def _prior_name(sweep: xr.Dataset) -> str:
     return "your prior" if "mu" in prior else f"the {prior.get('preset', 'tetrahedron')} prior"
 
 
-def _titled(figure: Figure, subject: str, result: xr.Dataset, swept: Any, *notes: str) -> Figure:
+def titled(figure: Figure, subject: str, result: xr.Dataset, swept: Any, *notes: str) -> Figure:
     """Say what was swept, before the notes that the figure's title has gathered."""
     if names := [dimension_name(result, dim) for dim in swept if dim in result.dims]:
         subject += ", by " + " and ".join(names)
@@ -90,51 +94,7 @@ def _titled(figure: Figure, subject: str, result: xr.Dataset, swept: Any, *notes
     return figure
 
 
-def draw_grid(result: xr.Dataset, style: str | None = None, variable: str | None = None) -> Figure:
-    """One variable of many evaluations or comparisons, as its mean over k or positions."""
-    usual = "checkpoint_gap", "kl", "learning_risk", "accuracy"
-    name = variable or next((each for each in usual if each in result), "diverged")
-    if name not in result.data_vars or result[name].dtype.kind in "UO":
-        numeric = (str(each) for each, values in result.items() if values.dtype.kind not in "UO")
-        raise InputError(unknown("variable", name, numeric))
-    swept = grid_dimensions(result)
-    notes = [note for dim in ("k", "position") if (note := _note_on_means(result, name, dim))]
-    if "diverged" in result and result["diverged"].any():
-        notes.append("runs that diverged are not drawn")
-    name = f"mean_{name}" if f"mean_{name}" in result else name
-    result = result[[each for each in (name, f"{name}_stderr") if each in result]]
-    averaged = [dim for dim in ("k", "position") if result.sizes.get(dim, 0) > 1]
-    # Errors at different k are correlated, so their mean bounds the error of the mean.
-    result = result.mean(averaged) if averaged else result
-    if np.isinf(result[name]).any():
-        notes.append("infinite values are not drawn")
-    inner = [dim for dim in result[name].dims if dim not in swept and dim != "step"]
-    dims = (
-        ["step", *swept, *inner]
-        if "step" in result.dims
-        else [*swept[:1], *inner[:1], *swept[1:], *inner[1:]]
-    )
-    shown: list[Hashable] = [dim for dim in dims if result.sizes[dim] > 1]
-    result = result.sortby([dim for dim in shown if result[dim].dtype.kind in "fiu"]).squeeze()
-    result = result.where(np.isfinite(result[name]))
-    if (style := checked("style", _Style, style or "facets")) == "heatmap":
-        figure = heat_maps(result, name, shown)
-    else:
-        figure = _curves(result, [name], shown, style == "facets")
-    subject = "Trained networks" if "comparison" in result.attrs["point_kind"] else "Predictors"
-    return _titled(figure, subject, result, swept, *notes)
-
-
-def _note_on_means(grid: xr.Dataset, name: str, dim: str) -> str:
-    if grid.sizes.get(dim, 0) < 2 or not (dim in grid[name].dims or name.startswith("checkpoint")):
-        return ""
-    along = next(each for each in grid.values() if dim in each.dims and each.dtype.kind == "f")
-    counts = along.count(dim).values
-    differs = len(np.unique(counts[counts > 0])) > 1
-    return f"mean over {dim}" + (", whose range differs between points" if differs else "")
-
-
-def _curves(result: xr.Dataset, names: list[str], swept: list[Hashable], facets: bool) -> Figure:
+def curves(result: xr.Dataset, names: list[str], swept: list[Hashable], facets: bool) -> Figure:
     dims = ["k", *swept] if "k" in result[names[0]].dims else swept
     if not dims:
         raise InputError("this sweep is one number, so there is nothing to draw")

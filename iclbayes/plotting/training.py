@@ -6,6 +6,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from engine.core.means import notes_on_means
 from iclbayes.plotting import ginc
 from iclbayes.plotting.evaluation import draw_predictors
 from iclbayes.plotting.mixture import draw_weights, step_axis
@@ -17,6 +18,7 @@ from iclbayes.plotting.style import (
     count_axis,
     curve,
     legend,
+    level,
     log_y,
     panels,
 )
@@ -51,19 +53,19 @@ def draw_metrics(result: xr.Dataset) -> Figure:
 
 
 def draw_comparison(result: xr.Dataset) -> Figure:
-    has_network = "checkpoint_gap" in result
+    has_network = "checkpoint_mean_gap" in result
     figure, ((losses, gaps, *others),) = panels(1, 2 + 2 * has_network, 2.8, 3.1)
     reference = result.attrs["bayes"]
     for name, style in predictor_styles(result["predictor"].values, reference).items():
         curve(losses, result.sel(predictor=name), "loss", **style)
         if name != reference:
-            curve(gaps, result.sel(predictor=name), "bayes_gap", **style)
+            curve(gaps, result.sel(predictor=name), "gap", **style)
     for axes in (losses, gaps):
         count_axis(axes, result["position"], "pairs or tokens seen")
     log_y(gaps, decades=6)
     if has_network:
         steps, weights = others
-        curve(steps, result, "checkpoint_gap", color=COLOURS[0])
+        curve(steps, result, "checkpoint_mean_gap", color=COLOURS[0])
         step_axis(steps, result)
         log_y(steps, decades=6)
         steps.set_ylabel("the model's mean gap")
@@ -109,13 +111,13 @@ def draw_regression(result: xr.Dataset) -> Figure:
         risks.set_visible(False)
     draw_predictors(baselines, result, "learning_risk")
     legend(figure, baselines, *weights)
-    # Errors at different k are correlated, so the mean of the errors bounds the error of the mean.
-    gaps = result[["checkpoint_gap", "checkpoint_gap_stderr"]].mean("k")
-    curve(steps, gaps, "checkpoint_gap")
+    curve(steps, result, "checkpoint_mean_gap")
     step_axis(steps, result)
     log_y(steps)
-    steps.set_ylabel("the model's gap to Bayes")
-    figure.suptitle(f"{describe_network(result)}; {describe(_as_evaluation(result))}")
+    steps.set_ylabel("the model's mean gap")
+    title = f"{describe_network(result)}; {describe(_as_evaluation(result))}"
+    notes = notes_on_means(result, ["checkpoint_mean_gap"])
+    figure.suptitle("; ".join([title, *notes]), wrap=True)
     return figure
 
 
@@ -133,7 +135,7 @@ def draw_ginc(result: xr.Dataset) -> Figure:
     styles = predictor_styles(["model", *result["predictor"].values])
     curve(losses, result, "checkpoint_val_loss", **styles["model"])
     for name in [name for name in ("bigram", "strict") if name in styles]:
-        losses.axhline(result["val_loss"].sel(predictor=name).item(), **styles[name])
+        level(losses, result.sel(predictor=name), "mean_loss", **styles[name])
     curve(accuracies, result, "checkpoint_accuracy", **styles["model"])
     for axes in (losses, accuracies):
         step_axis(axes, result)
@@ -145,7 +147,7 @@ def draw_ginc(result: xr.Dataset) -> Figure:
     orders.set_visible("ordering_accuracy" in result)
     if "ordering_accuracy" in result:
         shown = result["predictor"].isin(["model", "smoothed"])
-        ginc.draw_ordering_dots(orders, result["ordering_accuracy"].sel(predictor=shown))
+        ginc.draw_ordering_dots(orders, result.sel(predictor=shown), "ordering_accuracy")
         orders.set_title(f"4 examples of length {length}")
     weights.set_visible("mixture_weight" in result)
     if "mixture_weight" in result:

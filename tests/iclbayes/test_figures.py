@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hmm_ginc import comparison
-from iclbayes import InputError, load_result, reproduce, summarize
+from iclbayes import InputError, compare, load_result, plot, reproduce, summarize
 from tests.support import assert_refused, run
 
 pytestmark = pytest.mark.slow
@@ -135,12 +135,17 @@ def test_sparse_bayes_beats_the_lasso_which_beats_least_squares(figure):
 
 
 def test_dmmse_wins_on_its_pool_and_approaches_ridge_on_new_tasks(figure):
-    result = figure("raventos", prompts=32).mean("k")
-    risks = result.learning_risk.sel(components=16)
+    result = figure("raventos", prompts=32)
+    np.testing.assert_allclose(result.mean_gap, result.bayes_gap.mean("k"))
+    risks = result.mean_learning_risk.sel(components=16)
     ratios = risks.sel(predictor="discrete_mmse") / risks.sel(predictor="ridge")
     assert ratios.sel(tasks="pool") < 0.7 < 1.5 < ratios.sel(tasks="new")
-    gaps = result.bayes_gap.sel(predictor="ridge", tasks="new", components=[2**4, 2**12, 2**20])
+    gaps = result.mean_gap.sel(predictor="ridge", tasks="new", components=[2**4, 2**12, 2**20])
     assert (gaps.diff("components") < 0).all()
+    drawn = result.sel(predictor="discrete_mmse", tasks="pool")
+    top = (drawn.mean_learning_risk + 1.96 * drawn.mean_learning_risk_stderr).max() / 8
+    band = plot(result).axes[0].collections[0].get_paths()[0].vertices
+    assert band[:, 1].max() == pytest.approx(top.item())
 
 
 @pytest.mark.usefixtures("_small_ginc_comparisons")
@@ -152,15 +157,19 @@ def test_the_figures_that_train_run_and_resume(figure, tmp_path):
     assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
 
     table = figure("ginc-networks", steps=1, prompts=4, threads=1)
-    assert table.published_accuracy.sel(vocabulary=50, network="lstm") == pytest.approx(0.958)
+    # After one step a network is still about uniform, so each run is in its vocabulary's cell.
+    excess = abs(table.val_loss - np.log(table.vocabulary))
+    assert excess.sel(network="lstm").max() < 0.05
+    assert excess.sel(network="4-layers").max() < 0.3
     assert (table.val_loss > table.bayes_val_loss).sum() == 6
     assert table.ablation_accuracy.notnull().all()
 
     phases = figure("phase-diagram", steps=2, prompts=4, threads=1)
-    others = phases.mixture_weight.sel(reference=["inference", "unigram_inference"])
-    np.testing.assert_allclose(
-        phases.retrieval_weight + others.sum("reference"), np.ones((6, 2, 2))
-    )
+    (run_directory,) = tmp_path.glob("runs/chains=16-*")
+    weights = compare(run_directory, prompts=4, threads=1).mixture_weight
+    retrieval = weights.sel(reference="bayes") + weights.sel(reference="unigram_retrieval")
+    assert 0 < retrieval.max() > retrieval.min() < 1
+    np.testing.assert_allclose(phases.retrieval_weight.sel(chains=16), retrieval, atol=1e-6)
 
 
 @pytest.mark.slow

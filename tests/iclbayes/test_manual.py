@@ -10,7 +10,8 @@ import jupytext
 import pytest
 
 import iclbayes
-from tests import key_tables
+from iclbayes.result_kinds import KINDS
+from tests import key_tables, tiny_results
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -79,9 +80,33 @@ def names_in_tables(*pages):
     return {name for row in lines if row.startswith("|") for name in re.findall(r"`(\w+)`", row)}
 
 
-def test_every_variable_and_public_name_has_a_place_in_its_table():
+def test_every_public_name_has_a_place_in_its_table():
     assert set(iclbayes.__all__) - names_in_tables("api.md") == set()
-    variables = iclbayes.risk(k=0, precision=1, diagnostics=True, bounds=True).data_vars
-    theory = set(re.findall(r"`(\w+)", (ROOT / "docs/theory.md").read_text()))
-    means = {name.removesuffix("_stderr") for name in variables}
-    assert means - names_in_tables("results.md") - theory == set()
+
+
+# By kind, the other pages whose tables describe its variables. results.md links to each.
+DESCRIBED_ELSEWHERE = {
+    **dict.fromkeys(["risk", "bounds"], "theory.md"),
+    **dict.fromkeys([kind for kind in KINDS if "reference" in KINDS[kind].dims], "algorithms.md"),
+    "probe": "probes.md",
+    "language-model": "language-models.md",
+}
+
+
+@pytest.mark.filterwarnings("ignore::iclbayes.InputWarning")
+@pytest.mark.parametrize("name", sorted(tiny_results.EVERY_RESULT.keys() - {"summary"}))
+def test_every_variable_has_a_place_in_its_table(name):
+    result = tiny_results.result(name)
+    kind = result.attrs["kind"]
+    text = (ROOT / "docs/results.md").read_text()
+    assert f"`{kind}`" in text
+    if kind == "figure":  # Each has variables of its own, which their long names describe.
+        assert all(variable.long_name for variable in result.values())
+        return
+    described = names_in_tables("results.md")
+    if page := DESCRIBED_ELSEWHERE.get(result.attrs.get("point_kind", kind)):
+        assert f"]({page}" in text
+        described |= set(re.findall(r"`(\w+)", (ROOT / "docs" / page).read_text()))
+    described |= {f"mean_{each}" for each in described if each in result}
+    endings = r"_(stderr|unreliable|low|high)$"
+    assert {re.sub(endings, "", variable) for variable in result.data_vars} - described == set()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import iclbayes
 from engine.core import progress
 from iclbayes import InputError
-from tests.support import DATA, command, saved
+from tests.support import command, saved
 
 QUICK = ["--k", "0..3", "--prompts", "50"]
 
@@ -114,36 +114,6 @@ def test_a_risks_table_has_a_row_for_each_k():
     assert table.k.tolist() == [0, 1, 2, 3]
     np.testing.assert_allclose(table.learning_risk, result.learning_risk)
     np.testing.assert_allclose(table["posterior_weight[2]"], result.posterior_weight[:, 2])
-
-
-RESULTS = {
-    "risk": lambda: iclbayes.load_result(DATA / "risk-v1.nc"),
-    "sweep": lambda: iclbayes.load_result(DATA / "sweep-v1.nc"),
-    "ginc-parameters": lambda: iclbayes.load_result(DATA / "ginc-v1/parameters.nc"),
-    "bounds": lambda: iclbayes.bounds(k="0..3"),
-    "posterior": lambda: iclbayes.posterior(None, np.eye(3), [1, 2]),
-    "scalar-demo": iclbayes.scalar_demo,
-    "evaluation": lambda: iclbayes.evaluate_references(k="0..2", prompts=9),
-    "pool-evaluation": lambda: iclbayes.evaluate_references("urns", length=3, prompts=9),
-    "ginc-inference": lambda: iclbayes.ginc_infer(None, "ar am"),
-    "ginc-score": lambda: iclbayes.ginc_score(None, ["ar am", "ak am"]),
-    "ginc-evaluation": lambda: iclbayes.ginc_evaluate(n_examples=1, prompts=4),
-    "regression-comparison": lambda: iclbayes.compare(DATA / "half-run-v1/regression", prompts=9),
-}
-
-
-@pytest.mark.parametrize("kind", RESULTS)
-def test_any_result_is_described_and_written_as_a_table(kind):
-    result = RESULTS[kind]()
-    iclbayes.save_result(result, "r.nc")
-    output = command("summarize", "r.nc").output
-    assert f"of kind {kind}," in output
-    assert "not a whole" not in output
-    command("export", "r.nc", "-o", "r.csv")
-    table = pd.read_csv("r.csv")
-    assert {name.partition("[")[0] for name in table} >= set(result.data_vars)
-    name, values = next(iter(result.items()))
-    np.testing.assert_allclose(np.unique(table[name].dropna().astype(float)), np.unique(values))
 
 
 def test_a_sweeps_summary_gives_each_best_k_and_peak():

@@ -7,24 +7,22 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from engine.core.io.table_layout import TableLayout
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_csv(dataset: xr.Dataset, path: Path, separator: str) -> None:
+def write_csv(dataset: xr.Dataset, path: Path, separator: str, layout: TableLayout) -> None:
     """Write a column for each coordinate and variable, and a row for each point of their grid.
 
     Variables on unrelated grids get rows of their own, with the other columns empty.
     """
-    kind = str(dataset.attrs.get("kind"))
-    dataset = dataset.drop_vars("point_attributes", errors="ignore")
-    if kind == "language-model":  # A row for each k, and not for each prompt's every label.
-        dataset = dataset.drop_dims(["prompt", "label"], errors="ignore")
-    if "pairwise_gap" in dataset:
-        dataset = _as_columns(dataset, "other")
-    if kind in ("risk", "bounds", "sweep"):
-        dataset = _as_columns(dataset, "component")
+    left_out = [name + end for name in layout.left_out for end in ("", "_stderr", "_unreliable")]
+    dataset = dataset.drop_dims(left_out, errors="ignore").drop_vars(left_out, errors="ignore")
+    for dim in layout.as_columns:
+        dataset = _as_columns(dataset, dim)
     parts = [_table(dataset[names]) for names in _by_grid(dataset)]
-    table = pd.concat(parts, ignore_index=True).rename(columns=_as_text)
+    table = pd.concat(parts or [pd.DataFrame()], ignore_index=True).rename(columns=_as_text)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].astype(object).map(_as_text)
     table.to_csv(path, sep=separator, index=False, quoting=csv.QUOTE_NONNUMERIC)

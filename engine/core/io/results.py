@@ -12,6 +12,7 @@ from engine.core.io.csv_export import write_csv
 from engine.core.io.files import atomic_write
 from engine.core.io.netcdf import check_netcdf_folder, read_netcdf, write_netcdf
 from engine.core.io.paths import PathLike, check_writable, real_path, user_path
+from engine.core.io.table_layout import EVERYTHING, TableLayout
 from engine.core.moments import Moments
 from engine.version import __version__
 
@@ -70,25 +71,12 @@ def check_result_path(path: PathLike) -> None:
         check_netcdf_folder(real_path(path).parent)
 
 
-def save_result(result: xr.Dataset, path: PathLike) -> None:
-    """Write a result to a file.
-
-    The write is atomic: if it fails, any earlier file at `path` is left intact.
-
-    Parameters
-    ----------
-    result : xarray.Dataset
-        The result to save.
-    path : str or path
-        The file to write, in an existing folder. A name that ends in `.csv` or `.tsv` gets a flat
-        table, which cannot be loaded back. Otherwise the format is netCDF4; use `.nc`.
-    """
-    if not isinstance(result, xr.Dataset):
-        raise InputError(f"result: expected an xarray Dataset, got {type(result).__name__}")
+def save_result(result: xr.Dataset, path: PathLike, layout: TableLayout = EVERYTHING) -> None:
+    """Write netCDF atomically, or a table in this layout if the name ends in `.csv` or `.tsv`."""
     check_result_path(path)
     with atomic_write(path) as draft:
         if separator := _SEPARATORS.get(user_path(path).suffix.lower()):
-            write_csv(result, draft, separator)
+            write_csv(result, draft, separator, layout)
         else:
             write_netcdf(result, draft)
 

@@ -18,6 +18,7 @@ from engine.core.config.value_types import Choice, Integer, IntegerSet, Seed, Sw
 from engine.core.errors import InputError, quoted, unknown
 from engine.core.io.paths import PathLike, check_not_an_input, check_writable, user_path
 from engine.core.io.results import check_result_path, labelled, save_result
+from engine.core.io.table_layout import TableLayout
 from engine.core.progress import LOG, kept_if_interrupted, progress_bar
 from engine.core.resources import check_memory, thread_count
 from engine.core.seeds import TEST, generator
@@ -165,7 +166,7 @@ def lm(
     result = labelled(with_errors(scores), "language-model", settings, LONG_NAMES)
     result.attrs["example_prompt"] = chosen.prompts(drawn[0], drawn[0].shown, counts[-1:])[0]
     if output is not None:
-        save_result(result, output)
+        save_result(result, output, TableLayout(left_out=("prompt", "label")))
     return result
 
 

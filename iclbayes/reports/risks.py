@@ -1,22 +1,27 @@
-"""What the commands print of risks, and of a sweep of them."""
+"""The reports of risks, of a sweep of them, and of their bounds."""
 
-from typing import TYPE_CHECKING
+import numpy as np
+import xarray as xr
 
-import iclbayes
-from iclbayes.cli import shared
+from engine.regression.risk.summary import summarize
+from iclbayes.reports.text import MAX_LINES, label, note, print_table, records
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-MAX_LINES = 40
+_BOUNDS = "learning_bound", "retrieval_bound"
+_LIMITS = "learning_limit", "retrieval_limit"
 
 
-def print_risks(result: "xr.Dataset", every_row: bool = False, other_lines: int = 0) -> None:
+def print_risks(result: xr.Dataset, every_row: bool = False, other_lines: int = 0) -> None:
     """The table is thinned so that it fits in `MAX_LINES`, with its notes and the other lines."""
-    summary = {str(name): value.item() for name, value in iclbayes.summarize(result).items()}
-    bounds = [name for name in ("learning_bound", "retrieval_bound") if name in result]
-    notes = [f"{n} is NaN: {result[n].reason}." for n in bounds if "reason" in result[n].attrs]
-    notes += [*notes_on_the_cap(result), *_landmarks(summary, result.k.size)]
+    if result["learning_risk"].dims != ("k",):  # A user has joined several.
+        print_sweep(result, every_row)
+        return
+    summary = {str(name): value.item() for name, value in summarize(result).items()}
+    bounds = [name for name in _BOUNDS if name in result]
+    notes = [
+        *_notes_on_bounds(result),
+        *notes_on_the_cap(result),
+        *_landmarks(summary, result.k.size),
+    ]
     if result.learning_risk_unreliable.any() or result.retrieval_risk_unreliable.any():
         remedy = "" if "precision_reached" in result else " Use --precision."
         flagged = result.k[result.learning_risk_unreliable | result.retrieval_risk_unreliable]
@@ -45,15 +50,31 @@ def print_risks(result: "xr.Dataset", every_row: bool = False, other_lines: int 
         header.append("prompts ")
         used = zip(result.prompts.values, result.precision_reached.values, strict=True)
         columns.append([f"{count}{' ' if enough else '!'}" for count, enough in used])
-    shared.print_table(header, zip(*columns, strict=True))
+    print_table(header, zip(*columns, strict=True))
     for text in notes:
-        shared.note(text)
+        note(text)
 
 
-def _thinned(result: "xr.Dataset", count: int, landmarks: list[int]) -> "xr.Dataset":
+def print_bounds(result: xr.Dataset, every_row: bool = False) -> None:
+    size = result.sizes["k"]
+    shown = result if every_row or size <= MAX_LINES else _thinned(result, MAX_LINES, [])
+    names = *_BOUNDS, "learning_asymptote"
+    rows = ([str(row["k"]), *(f"{row[n]:#.4g}" for n in names)] for row in records(shown, names))
+    print_table(["k", *names], rows)
+    print("\nAs k grows: " + ", ".join(f"{name} {result[name]:.6g}" for name in _LIMITS))
+    if shown is not result:
+        note(f"These are {shown.sizes['k']} of {size:,} rows; --all prints every one.")
+    for text in _notes_on_bounds(result):
+        note(text)
+
+
+def _notes_on_bounds(result: xr.Dataset) -> list[str]:
+    reasons = {name: result[name].attrs.get("reason") for name in _BOUNDS if name in result}
+    return [f"{name} is NaN: {reason}." for name, reason in reasons.items() if reason]
+
+
+def _thinned(result: xr.Dataset, count: int, landmarks: list[int]) -> xr.Dataset:
     """The landmarks, both ends, and rows between that are densest where k is small."""
-    import numpy as np
-
     size = result.k.size
     kept = set(np.flatnonzero(result.k.isin(landmarks))) | {0, size - 1}
     spread = np.arange(count) + (size - count) * np.linspace(0, 1, count) ** 3
@@ -78,7 +99,7 @@ def _landmarks(found: dict[str, int], size: int) -> list[str]:
     return notes
 
 
-def notes_on_the_cap(result: "xr.Dataset") -> list[str]:
+def notes_on_the_cap(result: xr.Dataset) -> list[str]:
     if "precision_reached" not in result:
         return []
     from engine.regression.risk.quasi_random import SMALLEST_RISK
@@ -105,9 +126,9 @@ def notes_on_the_cap(result: "xr.Dataset") -> list[str]:
     return notes
 
 
-def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
+def print_sweep(result: xr.Dataset, every_row: bool = False) -> None:
     """A row for each point: its best k for retrieval, and the peak of its learning risk."""
-    summary = iclbayes.summarize(result)
+    summary = summarize(result)
     keys = [str(key) for key in summary.coords]
     points = summary.to_dataframe() if summary.dims else summary.expand_dims("point").to_dataframe()
     shown = points.reset_index().to_dict("records")[: None if every_row else MAX_LINES]
@@ -124,10 +145,7 @@ def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
 
     rows = (
         [
-            *(
-                f"{point[key]:g}" if isinstance(point[key], float) else str(point[key])
-                for key in keys
-            ),
+            *(label(point[key]) for key in keys),
             span(point, "best_k"),
             with_error(point, "best_retrieval_risk"),
             span(point, "peak_k"),
@@ -136,16 +154,14 @@ def print_sweep(result: "xr.Dataset", every_row: bool = False) -> None:
         ]
         for point in shown
     )
-    shared.print_table(
+    print_table(
         [*keys, "best_k", "retrieval_risk", "peak_k", "learning_risk", "early_ascent"], rows
     )
     if len(shown) < len(points):
-        shared.note(
-            f"These are the first {len(shown)} of {len(points):,} points; --all prints every one."
-        )
-    shared.note(
+        note(f"These are the first {len(shown)} of {len(points):,} points; --all prints every one.")
+    note(
         "In brackets are the k that the error bars allow. * Rare prompts dominate a risk there. "
         "+ The k meet an end of the range of k, so the true one may lie beyond."
     )
     for text in notes_on_the_cap(result):
-        shared.note(text)
+        note(text)

@@ -1,0 +1,118 @@
+"""The reports of evaluations and comparisons, and the parts that every problem's have."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from engine.core.means import notes_on_means
+from iclbayes.reports.text import (
+    estimate,
+    note,
+    note_clauses,
+    print_estimates,
+    print_table,
+    records,
+)
+
+_MEANS = "mean_loss", "mean_excess_loss", "mean_gap"
+_POOR_FIT = 0.2
+
+
+def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -> None:
+    """The means that every problem has, and then what a comparison says of its network."""
+    names = [name for name in _MEANS if name in result]  # An earlier release's may lack some.
+    labels = [dim for dim in ("pool", "predictor") if dim in result.coords]
+    rows = (
+        [*(str(row[dim]) for dim in labels), *(estimate(row, name) for name in names)]
+        for row in records(result, names, *labels)
+    )
+    print_estimates([*labels, *(f"{name} " for name in names)], rows)
+    over = "k" if "k" in result.coords else "positions"
+    bayes = result.attrs.get("bayes", "bayes")
+    note(f"These are means over {over}{where}, ± one standard error, against {bayes}.")
+    note_clauses(notes_on_means(result, names))
+    if is_unfinished(result.attrs):
+        note(f"This run is unfinished, at step {progress(result.attrs)}.")
+    if "mixture_weight" in result:
+        last = result.isel(step=-1)
+        for pool in last["pool"].values if "pool" in last.dims else [None]:
+            members = f", on {pool} members" if pool else ""
+            print(f"\nThe network as a mixture of the references{members}:")
+            print_mixture(last.sel(pool=pool) if pool else last)
+
+
+def is_unfinished(attributes: Mapping[Any, Any]) -> bool:
+    return bool(attributes.get("step", 0) < attributes.get("planned_steps", 0))
+
+
+def progress(attributes: Mapping[Any, Any]) -> str:
+    planned = f" of {attributes['planned_steps']:,}" if is_unfinished(attributes) else ""
+    return f"{attributes['step']:,}{planned}"
+
+
+def print_mixture(fit: xr.Dataset, every_row: bool = False) -> None:
+    rows = []
+    for row in records(fit, ["mixture_weight", "merged_into"]):
+        if row["merged_into"] != row["reference"]:
+            rows.append([row["reference"], "", f"merged into {row['merged_into']}"])
+        else:
+            interval = f"{row['mixture_weight_low']:.3f} to {row['mixture_weight_high']:.3f}"
+            rows.append([row["reference"], f"{row['mixture_weight']:.3f}", interval])
+    print_table(["reference", "weight", "95% interval"], rows)
+    share, error = (fit[f"mixture_unexplained{end}"].item() for end in ("", "_stderr"))
+    verdict = ", so the weights say little" if share > _POOR_FIT else ""
+    print(f"That leaves {share:.1%} ± {error:.1%} of its variance unexplained{verdict}.")
+
+
+def _print_by_k(result: xr.Dataset, columns: Mapping[str, tuple[str, str]]) -> None:
+    """Each column is one predictor's values of one variable."""
+    cells = (
+        [estimate(row, name, "#.4g") for row in records(result.sel(predictor=predictor), [name])]
+        for predictor, name in columns.values()
+    )
+    rows = zip(map(str, result["k"].values), *cells, strict=True)
+    print_estimates(["k", *(f"{heading} " for heading in columns)], rows)
+
+
+def print_evaluation(result: xr.Dataset, every_row: bool = False) -> None:
+    _print_by_k(result, {name: (name, "learning_risk") for name in result["predictor"].values})
+    note("These are learning risks, ± one standard error. -o saves the other variables too.")
+    print()
+    print_scores(result)
+
+
+def print_regression_comparison(result: xr.Dataset, every_row: bool = False) -> None:
+    columns = {
+        f"{name}_{mode}": (name, f"{mode}_risk")
+        for mode in ("learning", "retrieval")
+        for name in ("model", "bayes")
+        if result[f"{mode}_risk"].notnull().any()
+    }
+    _print_by_k(result, columns | {"gap": ("model", "gap")})
+    note("These are risks, and the model's gap to Bayes, ± one standard error.")
+    if result["beyond_training"].any():
+        note("Some k are beyond the length that the network was trained on.")
+    print()
+    print_scores(result)
+
+
+def print_pools(result: xr.Dataset, every_row: bool = False) -> None:
+    names = "mean_kl", "mean_excess_kl", "mean_reverse_kl"
+    last = result.isel(position=-1)
+    rows = (
+        [
+            *(row["pool"], row["predictor"]),
+            *(estimate(row, name, ".5f") for name in names),
+            str(row["impossible"]),
+        ]
+        for row in records(last, [*names, "impossible"], "pool")
+    )
+    print_estimates(["pool", "predictor", *(f"{name} " for name in names), "impossible"], rows)
+    note("These are nats per token against the truth, ± one standard error.")
+    if result["impossible"].any():
+        note("A KL is infinite where a predictor rules out a token that the truth allows.")
+    if result.sizes["position"] >= result.attrs.get("trained_length", float("inf")):
+        note("Some positions are beyond the length that the network was trained on.")
+    print()
+    print_scores(result)
