@@ -74,7 +74,7 @@ def by_point(result: xr.Dataset, number: Callable[[Mapping[str, Any]], float]) -
 
 
 def one_point(grid: xr.Dataset) -> xr.Dataset:
-    """A grid of a single point as that point's own result, less the others' steps and the like."""
+    """A grid of a single point as that point's own result, without the padding for others."""
     point = grid.squeeze(grid_dimensions(grid)).reset_coords(drop=True)
     attributes = json.loads(point["point_attributes"].item())
     if not attributes:

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 import iclbayes
 from engine.core.io.results import labelled, renamed_mean
 from engine.core.means import notes_on_means
-from engine.core.resources import thread_count
 from engine.regression.config.training_presets import DIMS, NOISES, SOLIDS
 from hmm_ginc.evaluate import LONG_NAMES as GINC_NAMES
 from hmm_ginc.training_presets import GINC_NETWORKS, VOCABULARIES
@@ -84,7 +83,7 @@ def _untrained_gap(folder: Path, prompts: int) -> xr.Dataset:
     from lightning_models.training.fit import build_module, torch_settings
 
     config = iclbayes.load_run(folder).config
-    with torch_settings(thread_count(None)):
+    with torch_settings(None):
         untrained = iclbayes.regression_predictor(build_module(config, 1))
         k = range(config.run.data.length)
         result = iclbayes.evaluate(untrained, config.problem, k=k, prompts=min(prompts, 1000))

@@ -53,8 +53,8 @@ def checked_prompts(data: Any, dim: int) -> Prompts:
         retrieval = np.broadcast_to(np.nan, shape)
     else:
         retrieval = _checked("retrieval_target", retrieval, shape)
-    has_w = isinstance(data, Prompts) and query is not x and np.shape(data.w) == x.shape[::2]
-    w = as_floats("data: w", data.w) if has_w else _UNKNOWN
+    w = data.w if isinstance(data, Prompts) and query is not x else _UNKNOWN
+    w = as_floats("data: w", w) if np.shape(w) == x.shape[::2] else _UNKNOWN
     return Prompts(x, y, query, learning, retrieval, _UNKNOWN, w, _UNKNOWN)
 
 

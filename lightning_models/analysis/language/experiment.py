@@ -20,7 +20,7 @@ from engine.core.io.paths import PathLike, check_not_an_input, check_writable, u
 from engine.core.io.results import check_result_path, labelled, save_result
 from engine.core.io.table_layout import TableLayout
 from engine.core.progress import LOG, kept_if_interrupted, progress_bar
-from engine.core.resources import check_memory, thread_count
+from engine.core.resources import check_memory
 from engine.core.seeds import TEST, generator
 from lightning_models.analysis.language.errors import LONG_NAMES, with_errors
 from lightning_models.analysis.language.label_counts import report_labels
@@ -29,7 +29,7 @@ from lightning_models.analysis.language.saved_scores import SavedScores
 from lightning_models.analysis.language.scoring import Continuation, Scorer
 from lightning_models.analysis.language.tasks import BUILT_IN, Examples, Task, labelled_task
 from lightning_models.analysis.sources import on_device
-from lightning_models.devices.choice import choose_accelerator
+from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
 from lightning_models.devices.torch_settings import torch_settings
 from lightning_models.networks.hugging_face import (
     check_causal_model,
@@ -120,7 +120,7 @@ def lm(
     accelerator : {"auto", "cpu", "cuda", "mps"}, default "auto"
         Where to run a model that is loaded by name. "auto" is CUDA if available, or else the CPU.
     threads : int, optional
-        The number of CPU threads. The default is every available core.
+        The number of CPU threads. The default is `OMP_NUM_THREADS`, or every available core.
     progress : bool, default True
         Whether to report progress on standard error.
 
@@ -150,7 +150,7 @@ def lm(
         check_not_an_input(output, (task,))
         check_result_path(output)
         check_writable(f"{os.fspath(output)}.scores")
-    with torch_settings(thread_count(threads)):
+    with torch_settings(threads):
         scorer, loaded = _load_scorer(model, tokenizer, revision, start_token, dtype, accelerator)
         drawn = _draw_prompts(scorer, chosen, counts[-1], prompts, seed, control)
         with evaluation_mode(scorer.model), soft_cap_applied(scorer.model):
@@ -213,7 +213,8 @@ def _load_scorer(
     model: Any
     if isinstance(given, str | os.PathLike):
         device = choose_accelerator(accelerator)
-        model = load_model(given, getattr(torch, dtype or "float32"), revision).to(device)
+        with out_of_memory_as_error():
+            model = load_model(given, getattr(torch, dtype or "float32"), revision).to(device)
         name, tokenizer = os.fspath(given), given if tokenizer is None else tokenizer
     elif dtype is not None:
         raise InputError(
@@ -232,7 +233,8 @@ def _load_scorer(
         commit = commit_of(model) if tokenizer == name else None
         commit = commit or tokenizer_commit(tokenizer)
         tokenizer = load_tokenizer(tokenizer, commit)
-    scorer = Scorer(model, tokenizer, start_token)
+    with out_of_memory_as_error():
+        scorer = Scorer(model, tokenizer, start_token)
     return scorer, {
         "model": name,
         "revision": commit_of(model),

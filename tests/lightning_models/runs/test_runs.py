@@ -172,7 +172,7 @@ def test_the_commands(tmp_path):
     trained = run("train", "c.json", "--max-steps", 3, "-o", "r", cwd=tmp_path, check=True)
     assert (trained.stdout.splitlines()[-1].split()[0], trained.stderr) == ("3", "")
     assert_refused(run("compare", "r", "-o", "r/checkpoints/last.ckpt", cwd=tmp_path), "also uses")
-    run("compare", "r", "--prompts", 50, "-o", "c.nc", cwd=tmp_path, check=True)
+    run("compare", "r", "--prompts", 50, "--threads", 1, "-o", "c.nc", cwd=tmp_path, check=True)
     assert iclbayes.load_result(tmp_path / "c.nc").equals(compare(tmp_path / "r", prompts=50))
 
 

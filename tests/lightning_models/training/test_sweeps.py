@@ -10,7 +10,7 @@ import torch
 
 import iclbayes
 from iclbayes import InputError, InputWarning, compare, load_run, plan_sweep, sweep, train
-from iclbayes.cli.reports import print_report
+from iclbayes.reports import print_report
 from lightning_models.devices import choice as devices
 from tests.lightning_models.training import tiny
 from tests.support import COMMAND, started, wait_until

@@ -1,3 +1,0 @@
-"""The earlier home of `print_report`."""
-
-from iclbayes.reports import print_report as print_report
