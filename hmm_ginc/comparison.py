@@ -7,6 +7,7 @@ import xarray as xr
 from engine.core.config.schema import check_arguments
 from engine.core.io.results import labelled, mean_by, renamed_mean
 from engine.core.resources import thread_count
+from engine.problems.predictors import with_others
 from engine.problems.protocol import Trained
 from engine.scoring.snapshots import score_snapshots, snapshot_prompts
 from hmm_ginc.config import GincConfig, load_ginc
@@ -47,11 +48,14 @@ def compare_ginc(
     references = dataset.predictors()
     bigram = references["bigram"]
     own = {"model": trained.predictor.last, "bigram": lambda ids: bigram(ids[:, -1:])[:, 0]}
-    result = _accuracies(config, own, kind, progress)
+    own = with_others(own, trained.others)
+    predictor_set = _predictor_set(config, own, kind)
+    result = accuracies(predictor_set, progress)
 
     tokens = validation_documents(dataset, trained.validation_size, trained.context)
     documents, names = as_prompt_set(dataset, tokens), result["predictor"].values.tolist()
-    predictors = {"model": trained.predictor, **references}
+    others = {name: own[name] for name in trained.others if name in predictor_set.at_every_position}
+    predictors = {"model": trained.predictor, **references, **others}
     result = result.assign(score_documents(documents, predictors, names, progress))
     result = result.assign(
         score_snapshots([documents], trained, references, snapshot_prompts(documents))
@@ -66,7 +70,9 @@ def compare_ginc(
     losses, rows = {}, []
     for step, predictor in trained.checkpoints():
         losses[step] = predictor.losses(tokens)
-        one = _accuracies(longest, predictor.last, kind, progress).sel(predictor="model")
+        one = accuracies(_predictor_set(longest, predictor.last, kind), progress).sel(
+            predictor="model"
+        )
         rows.append(one.squeeze().reset_coords(drop=True).expand_dims(step=[step]))
     result = result.assign(renamed_mean(xr.concat(rows, "step"), "accuracy", "checkpoint_accuracy"))
     result = result.assign(mean_by("step", "checkpoint_val_loss", losses))
@@ -79,9 +85,8 @@ def compare_ginc(
     return labelled(result, "ginc-comparison", config.settings(), _LONG_NAMES)
 
 
-def _accuracies(config: GincConfig, own: Any, kind: Kind, progress: bool) -> xr.Dataset:
-    threads = thread_count(None)
-    return accuracies(PredictorSet(config, own, kind, "likeliest", DEFAULT_EPS, threads), progress)
+def _predictor_set(config: GincConfig, own: Any, kind: Kind) -> PredictorSet:
+    return PredictorSet(config, own, kind, "likeliest", DEFAULT_EPS, thread_count(None))
 
 
 def _longest_prompts_that_fit(result: xr.Dataset) -> tuple[int, int]:

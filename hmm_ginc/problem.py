@@ -50,9 +50,6 @@ class GincProblem(GincConfig):
     def evaluation_prompts(self) -> int:
         return self.prompts.count
 
-    def evaluation_settings(self) -> dict[str, Any]:
-        return self.settings()
-
     def training_batch(
         self, *, seed: int, step: int, size: int, length: int, rows: slice
     ) -> Arrays:
@@ -169,6 +166,7 @@ GINC = BuiltInProblem(
         isinstance(source, GincConfig | GincModel) or is_dataset(source, presets)
     ),
     evaluate=_evaluate,
+    evaluation_settings=GincProblem.settings,
     command="ginc generate",
     schema=GincSettings,
     read=read_ginc_stack,

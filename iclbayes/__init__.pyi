@@ -12,6 +12,7 @@ from engine.regression.posterior import posterior as posterior
 from engine.regression.posterior import predict as predict
 from engine.regression.predictors.fitted_baselines import gradient_descent as gradient_descent
 from engine.regression.predictors.fitted_baselines import lasso as lasso
+from engine.regression.predictors.one_step import one_step as one_step
 from engine.regression.predictors.references import averaging as averaging
 from engine.regression.predictors.references import baselines as baselines
 from engine.regression.predictors.references import bayes_predictor as bayes_predictor

@@ -1,17 +1,22 @@
 """Scoring predictors on any problem: users' own, or the problem's references."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from engine.core.config.documents import Level
+from engine.core.config.documents import Level, to_json
 from engine.core.config.reruns import records_arguments
 from engine.core.config.stack import Stack
 from engine.core.errors import InputError, quoted, warn
 from engine.core.resources import thread_limit
-from engine.problems.protocol import Problem, applicable_options
+from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors, names_in
+from engine.problems.own_code import CodeLike
+from engine.problems.predictors import named_predictors
+from engine.problems.protocol import Problem, applicable_options, takes_option
+from engine.problems.table import ProblemTable
 from engine.regression.prompts.own_prompts import PromptData
 from engine.scoring.any_problem import evaluate_by_position
 from iclbayes.problems import PROBLEMS
@@ -22,6 +27,7 @@ def evaluate(
     predictors: Mapping[str, Callable[..., Any]] | Callable[..., Any],
     config: Any = None,
     *,
+    code: CodeLike = None,
     data: PromptData | None = None,
     preset: str | None = None,
     delta: float | str | None = None,
@@ -44,6 +50,8 @@ def evaluate(
     config : str, path, mapping or object, optional
         Anything that `load_problem` accepts. The default is the tetrahedron. `data`, `delta` and
         `k` are for regression alone.
+    code : str, path, module or mapping, optional
+        Supplies the problem and the predictors that the config names. See docs/own-code.md.
     data : Prompts, pair of arrays, or callable, optional
         Your own prompts, in place of the config's task: `Prompts`, a pair (x, y), or a callable
         `(rng, prompts, length)` that returns either. Arrays set the number of prompts, and the
@@ -85,52 +93,80 @@ def evaluate(
         raise InputError(f"predictors: expected names and callables, got {quoted(predictors)}")
     options: dict[str, Any] = {"own": predictors, "data": data, "delta": delta}
     options |= {"k": k, "length": length, "prompts": prompts, "seed": seed}
-    result = _evaluate(config, preset, options, threads, progress)
+    result = _evaluate(PROBLEMS.with_code(code), config, preset, options, threads, progress)
     if data is not None and config is None and preset is None:
         warn("with no config, bayes assumes the tetrahedron; name the prior that suits your data")
     return result
 
 
 def _evaluate(
-    config: Any, preset: str | None, options: dict[str, Any], threads: Any, progress: bool
+    problems: ProblemTable,
+    config: Any,
+    preset: str | None,
+    options: dict[str, Any],
+    threads: Any,
+    progress: bool,
 ) -> xr.Dataset:
     if hasattr(config, "training_batch"):
-        problem = PROBLEMS.load(config, preset)
+        problem = problems.load(config, preset)
     else:
-        problem, options["seed"] = _load_under_flags(config, preset, options)
+        problem, options = _load_under_flags(problems, config, preset, options)
+    chosen = choose_predictors(problems.code, options.pop("predictors", None))
+    return evaluate_problem(problem, chosen, threads, progress, **options)
+
+
+def evaluate_problem(
+    problem: Problem,
+    chosen: ChosenPredictors,
+    threads: Any,
+    progress: bool,
+    own: Any = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Score the predictors that were passed as `own`, and those that were chosen by name."""
     built_in = PROBLEMS.built_in_of(problem)
     evaluation = built_in.evaluate if built_in else evaluate_by_position
+    options |= chosen.options_for(evaluation, problem)
+    if takes_option(evaluation, "with_baselines"):
+        options["with_baselines"] = own is None
+    if chosen.own:
+        passed = named_predictors({} if own is None else own, tuple(chosen.own), lambda *_: False)
+        own = passed | chosen.callables
     with thread_limit(threads):
-        given = applicable_options(evaluation, **options)
+        given = applicable_options(evaluation, own=own, **options)
         result: xr.Dataset = evaluation(problem, **given, progress=progress)
+    if chosen.names:
+        result.attrs["config"] = to_json(json.loads(result.config) | {"predictors": chosen.names})
     return result
 
 
 def _load_under_flags(
-    config: Any, preset: str | None, options: Mapping[str, Any]
-) -> tuple[Problem, Any]:
-    """The problem, with the options as the last layer of its config, and the prompts' seed."""
-    found = PROBLEMS.identify(config, preset)
+    problems: ProblemTable, config: Any, preset: str | None, options: Mapping[str, Any]
+) -> tuple[Problem, dict[str, Any]]:
+    """The problem, with the options as the last layer of its config, and the options to use."""
+    found, options = problems.identify(config, preset), dict(options)
     if isinstance(found.config, Stack):
         keys = {"seed": "seed"} if found.is_for_training else found.built_in.flag_keys
-        flags = {name: value for name, value in options.items() if name in keys}
+        flags = {name: options.get(name) for name in (*keys, "predictors") if name != "preset"}
         found = found._replace(config=found.config.with_flags(keys, **flags))
-    problem = PROBLEMS.load_identified(found, preset)
+        options["predictors"] = names_in(found.config)
+    problem = problems.load_identified(found, preset)
     if found.is_for_training:
-        return problem, _seed_of_a_training_config(found.config, problem)
-    return problem, options["seed"]
+        options["seed"] = _seed_of_a_training_config(found.config, problem)
+    return problem, options
 
 
 def _seed_of_a_training_config(stack: Stack, problem: Problem) -> Any:
     """Its `seed` draws the prompts. Its other keys are for training, so `--set` cannot use them."""
-    used = {"preset", "seed", *PROBLEMS.sections}
+    used = {"preset", "seed", "predictors", *PROBLEMS.sections}
     for document in stack:
         if document.level == Level.SET and (unused := [k for k in document.data if k not in used]):
             raise document.error(unused[0], "is for training, and does not change an evaluation")
     changes = [each for each in stack if each.level > Level.FILE and "seed" in each.data]
     if len(changes) > 1:
         raise InputError("--set seed: --seed sets it too")
-    seed, own = stack.get("seed"), getattr(problem, "seed", 0)
+    is_ginc = "ginc" in PROBLEMS.sections_of(problem)
+    seed, own = stack.get("seed"), problem.settings()["seed"] if is_ginc else 0
     if own and seed is not None and not changes:
         if str(seed) != str(own):  # GINC's section has a seed of its own for the prompts.
             warn(f"the prompts have the dataset's seed {own}; for the seed {seed}, give --seed")
@@ -142,6 +178,7 @@ def _seed_of_a_training_config(stack: Stack, problem: Problem) -> Any:
 def evaluate_references(
     config: Any = None,
     *,
+    code: CodeLike = None,
     preset: str | None = None,
     predictors: str | Sequence[str] | None = None,
     delta: float | str | None = None,
@@ -159,11 +196,14 @@ def evaluate_references(
     ----------
     config : str, path, mapping or object, optional
         Anything that `load_problem` accepts, your own problem included.
+    code : str, path, module or mapping, optional
+        Supplies the problem and the predictors that are named. See docs/own-code.md.
     preset : str, optional
         The preset to start from.
     predictors : str or sequence of str, optional
         For regression: the baselines to run, such as "ridge,lasso". "lasso" and "gradient_descent"
-        run only if they are named, with their default settings.
+        run only if they are named, with their default settings, as does "one_step". For any
+        problem: your own predictors in `code`.
     delta : float or str, optional
         For regression: both task-noise ratios, such as "1/16".
     shift : str, optional
@@ -190,4 +230,4 @@ def evaluate_references(
     """
     options: dict[str, Any] = {"predictors": predictors, "delta": delta, "shift": shift}
     options |= {"k": k, "length": length, "prompts": prompts, "seed": seed}
-    return _evaluate(config, preset, options, threads, progress)
+    return _evaluate(PROBLEMS.with_code(code), config, preset, options, threads, progress)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import xarray as xr
 from pydantic.fields import FieldInfo
@@ -15,8 +15,11 @@ from engine.core.config.schema import declared_keys
 from engine.core.config.stack import Stack
 from engine.core.config.value_types import Choice, as_list
 from engine.problems.built_in import BuiltInProblem
+from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors, names_in
+from engine.problems.own_code import CodeLike
+from engine.problems.table import Identified, ProblemTable
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
-from iclbayes.evaluation import evaluate_references
+from iclbayes.evaluation import evaluate_problem
 from iclbayes.installation import require_training
 from iclbayes.problems import PROBLEMS
 
@@ -27,17 +30,26 @@ _SECONDS_TIMED = 0.2
 @dataclass(frozen=True)
 class Evaluation:
     problem: Any
+    predictors: ChosenPredictors
     run_identity = None
+    left_out: ClassVar[Mapping[str, str]] = {}
+    training_settings: ClassVar[Mapping[str, Any]] = {}
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return {"evaluation": self.problem.evaluation_settings()}
+        return {"evaluation": self.settings, "predictors": self.predictors.identity}
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        built_in = PROBLEMS.built_in_of(self.problem)
+        assert built_in is not None
+        return built_in.evaluation_settings(self.problem)
 
     def is_trained(self, folder: Path) -> bool:
         return True
 
     def run(self, folder: Path, threads: int, progress: bool, **sizes: Any) -> xr.Dataset:
-        return evaluate_references(self.problem, threads=threads, progress=progress, **sizes)
+        return evaluate_problem(self.problem, self.predictors, threads, progress, **sizes)
 
     def cost(self, folder: Path, threads: int) -> tuple[float, float]:
         size = self.run(folder, threads, False, prompts=2).nbytes  # This also compiles.
@@ -46,15 +58,20 @@ class Evaluation:
             self.run(folder, threads, False, prompts=prompts)
             if (seconds := time.perf_counter() - start) > _SECONDS_TIMED:
                 break
-        return seconds * max(1, self.problem.evaluation_prompts / prompts), size
+        settings = dict(leaves(self.settings))
+        total = settings["prompts.count" if "prompts.count" in settings else "prompts"]
+        return seconds * max(1, total / prompts), size
 
 
-def experiment_grid(run: str, stack: Stack, flags: Mapping[str, Any]) -> ExperimentGrid:
-    experiment = _training() if run == "train" else _evaluation(stack)
+def experiment_grid(
+    run: str, stack: Stack, flags: Mapping[str, Any], code: CodeLike = None
+) -> ExperimentGrid:
+    problems = PROBLEMS.with_code(code)
+    experiment = _training(problems) if run == "train" else _evaluation(problems, stack)
     return load_experiment_grid(experiment, stack, flags)
 
 
-def _training() -> Experiment:
+def _training(problems: ProblemTable) -> Experiment:
     require_training("a sweep of train")
     from iclbayes.training_configs import KEYS
     from lightning_models.training.settings import SweptComparison
@@ -63,12 +80,12 @@ def _training() -> Experiment:
     keys = {
         k: f for k, f in KEYS.items() if f.annotation and not k.startswith(("device", "tensor"))
     }
-    presets: Any = Choice[Literal[*PROBLEMS.training_presets]]  # type: ignore[misc]
+    presets: Any = Choice[Literal[*PROBLEMS.training_presets]]  # type: ignore[valid-type]
     keys |= declared_keys(SweptComparison) | {"preset": FieldInfo.from_annotation(presets)}
     for built_in in PROBLEMS:
         keys |= _training_keys(built_in)
     flags = {"k": "compare.k", "prompts": "compare.prompts", "seed": "seed"}
-    resolve, given = partial(resolve_training, PROBLEMS), partial(given_sweep_settings, PROBLEMS)
+    resolve, given = partial(resolve_training, problems), partial(given_sweep_settings, problems)
     return Experiment("train", keys, resolve, given, flags)
 
 
@@ -85,16 +102,21 @@ def _training_keys(built_in: BuiltInProblem) -> dict[str, FieldInfo]:
     return keys
 
 
-def _evaluation(stack: Stack) -> Experiment:
+def _evaluation(problems: ProblemTable, stack: Stack) -> Experiment:
     built_in = _swept_problem(stack)
     flags = {n: key for n, key in built_in.flag_keys.items() if n in ("k", "prompts", "seed")}
-    return Experiment(
-        "evaluate",
-        declared_keys(built_in.schema),
-        lambda point: Evaluation(built_in.load(point, None)),
-        lambda given: built_in.read(given).as_config(),
-        flags,
-    )
+
+    def resolve(point: Stack) -> Evaluation:
+        problem = problems.load_identified(Identified(built_in, point, False), None)
+        chosen = choose_predictors(problems.code, names_in(point))
+        chosen.options_for(built_in.evaluate, problem)
+        return Evaluation(problem, chosen)
+
+    def given(stack: Stack) -> dict[str, Any]:
+        names = {"predictors": names_in(stack)} if stack.get("predictors") else {}
+        return built_in.read(stack.without(["predictors"])).as_config() | names
+
+    return Experiment("evaluate", declared_keys(built_in.schema), resolve, given, flags)
 
 
 def _swept_problem(stack: Stack) -> BuiltInProblem:
@@ -103,7 +125,7 @@ def _swept_problem(stack: Stack) -> BuiltInProblem:
     for section in (each.data.get("sweep") for each in stack):
         for path, values in leaves(section) if isinstance(section, Mapping) else ():
             for key in (path, path.partition(".")[2]):  # The second, in case it is under a group.
-                if any(key in declared_keys(each.schema) for each in PROBLEMS):
+                if any(key.partition(".")[0] in each.schema.model_fields for each in PROBLEMS):
                     named[key] = next(iter(as_list(values)), None) if key == "preset" else None
                     break
     found = PROBLEMS.problem_of(stack.without(["sweep", "run"]).then(Document(named)))

@@ -3,15 +3,20 @@
 from typing import Any
 
 from engine.pools.problem import MARKOV, URN
+from engine.problems.own_code import CodeLike
 from engine.problems.protocol import Problem
+from engine.problems.recorded import NamedProblem
 from engine.problems.table import ProblemTable
 from engine.regression.problem import REGRESSION
+from engine.scoring.own_problem import OWN
 from hmm_ginc.problem import GINC
 
-PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN)
+PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN, OWN)
 
 
-def load_problem(config: Any = None, *, preset: str | None = None) -> Problem:
+def load_problem(
+    config: Any = None, *, preset: str | None = None, code: CodeLike = None
+) -> Problem:
     """Load the problem that a config or a preset describes.
 
     Parameters
@@ -22,10 +27,13 @@ def load_problem(config: Any = None, *, preset: str | None = None) -> Problem:
         returned. The default is regression on the tetrahedron.
     preset : str, optional
         The preset to start from: any name that `presets` lists.
+    code : str, path, module or mapping, optional
+        Supplies the class that a config names under `problem`. See docs/own-code.md.
 
     Returns
     -------
     Problem
         The problem. It also serves as a config for `evaluate`, and for its own kind's functions.
     """
-    return PROBLEMS.load(config, preset)
+    problem: Any = PROBLEMS.with_code(code).load(config, preset)
+    return problem.instance if isinstance(problem, NamedProblem) else problem

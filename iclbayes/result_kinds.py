@@ -186,7 +186,7 @@ KINDS = {
     ),
     # `kind_of` adds what its points' kind has. If every run diverged, there is none.
     "grid": ResultKind(
-        ("run",),
+        ("run", "network"),
         "diverged",
         "grids:print_grid",
         "grid:draw",

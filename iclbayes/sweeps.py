@@ -15,6 +15,7 @@ from engine.core.io.paths import PathLike, real_path, reserved_outputs
 from engine.core.io.results import check_result_path
 from engine.core.progress import kept_if_interrupted
 from engine.core.resources import Threads, thread_count
+from engine.problems.own_code import CodeLike
 from engine.regression.config.resolve import load_risk_stack
 from engine.sweeps import experiments
 from engine.sweeps.experiments import ExperimentGrid
@@ -32,6 +33,7 @@ def sweep(
     config: ConfigLike,
     output: PathLike | None = None,
     *,
+    code: Any = None,
     workers: Threads | None = None,
     scheduler: Any = None,
     threads: int | str | None = None,
@@ -48,6 +50,8 @@ def sweep(
     output : str or path, optional
         The file to write. Finished work is kept in the folder `output.shards` for later calls.
         Training needs one, and keeps its runs in `output.runs`.
+    code : str, path, module or mapping, optional
+        Supplies the problem, the network and the predictors that are named. See docs/own-code.md.
     workers : int, optional
         Run on a new local Dask cluster of this many processes.
     scheduler : str or distributed.Client, optional
@@ -73,7 +77,7 @@ def sweep(
     """
     if workers is not None and scheduler is not None:
         raise InputError("workers: contradicts scheduler; give only one of them")
-    run, stack = _read(config, output)
+    run, stack = _read(config, output, code)
     if run == "train" and output is None:
         raise InputError("output: is missing; a sweep of training keeps its runs beside it")
     store = _store(run, output)
@@ -86,7 +90,7 @@ def sweep(
             return sweep_risks(
                 stack, output, workers, scheduler, threads, progress, flags, save_result
             )
-        grid, cores = load_experiments(run, stack, flags), thread_count(threads)
+        grid, cores = load_experiments(run, stack, flags, code), thread_count(threads)
         result = experiments.run_experiments(grid, store, workers, scheduler, cores, progress)
     if output is not None:
         save_result(result, output)
@@ -97,6 +101,7 @@ def plan_sweep(
     config: ConfigLike,
     output: PathLike | None = None,
     *,
+    code: Any = None,
     threads: int | str | None = None,
     **flags: Any,
 ) -> SweepPlan:
@@ -109,6 +114,8 @@ def plan_sweep(
         "evaluate" or "train".
     output : str or path, optional
         The sweep's file, to count the points that are already saved.
+    code : str, path, module or mapping, optional
+        Supplies the problem, the network and the predictors that are named. See docs/own-code.md.
     threads : int, optional
         The number of CPU threads. The default is every available core.
     **flags : optional
@@ -120,11 +127,11 @@ def plan_sweep(
     SweepPlan
         The grid, the result's size and the time that is left.
     """
-    run, stack = _read(config, output)
+    run, stack = _read(config, output, code)
     with reserved_outputs(output):
         if run == "risk":
             return plan_risks(stack, output, threads, flags)
-        grid, cores = load_experiments(run, stack, flags), thread_count(threads)
+        grid, cores = load_experiments(run, stack, flags, code), thread_count(threads)
         points = experiments.check_points(grid, _store(run, output) or Path(os.devnull), False)
     missing = experiments.missing_points(points)
     seconds, size = experiments.estimate_cost(grid, missing, cores)
@@ -133,25 +140,29 @@ def plan_sweep(
     return SweepPlan(grid.values(), len(grid), saved, int(size), seconds, cores, run)
 
 
-def check_axes(config: ConfigLike, threads: Any = None, **flags: Any) -> None:
-    run, stack = _read(config, None)
+def check_axes(config: ConfigLike, threads: Any = None, code: Any = None, **flags: Any) -> None:
+    run, stack = _read(config, None, code)
     if run == "risk":
         load_grid(stack, **flags)
     else:
-        load_experiments(run, stack, flags)
+        load_experiments(run, stack, flags, code)
 
 
-def load_experiments(run: str, stack: Stack, flags: Mapping[str, Any]) -> ExperimentGrid:
-    return experiment_grid(run, stack, flags).avoiding(names_in_grids())
+def load_experiments(
+    run: str, stack: Stack, flags: Mapping[str, Any], code: CodeLike = None
+) -> ExperimentGrid:
+    return experiment_grid(run, stack, flags, code).avoiding(names_in_grids())
 
 
-def _read(config: ConfigLike, output: PathLike | None) -> tuple[str, Stack]:
+def _read(config: ConfigLike, output: PathLike | None, code: CodeLike) -> tuple[str, Stack]:
     with reserved_outputs(output):
         stack = load_risk_stack(config)
     try:
         run = checked("run", _Run, stack.get("run") or "risk")
     except InputError as error:
         raise stack.error("run", str(error).removeprefix("run: ")) from None
+    if run == "risk" and code is not None:
+        raise InputError("code: does not apply to a sweep of risk; set run to evaluate or train")
     if output is not None:
         check_result_path(output)
     return run, stack

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from engine.core.config.schema import declared_keys
 from iclbayes.problems import PROBLEMS
-from lightning_models.training import config
+from lightning_models.training import loading
 from lightning_models.training.settings import TrainSettings
 
 # Every key of a training config. The problems' own keys lie under their sections.
@@ -16,4 +16,4 @@ KEYS = {
     **declared_keys(TrainSettings),
 }
 
-load_train_config = partial(config.load_train_config, PROBLEMS)
+load_train_config = partial(loading.load_train_config, PROBLEMS)

@@ -59,8 +59,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """
     section, _, ending = str(name)[:80].lower().rpartition(".")
     choices = list(known)
-    siblings = [choice for choice in choices if choice.rpartition(".")[0] == section]
-    by_ending = {choice.rpartition(".")[2]: choice for choice in reversed(siblings + choices)}
+    siblings = [choice for choice in choices if choice.rpartition(".")[0].lower() == section]
+    by_ending = {
+        choice.rpartition(".")[2].lower(): choice for choice in reversed(siblings + choices)
+    }
     if close := difflib.get_close_matches(ending, by_ending, n=1, cutoff=_MIN_SIMILARITY):
         return f"unknown {kind} {quoted(name)}; did you mean {by_ending[close[0]]!r}?"
     listed = siblings or choices

@@ -17,7 +17,7 @@ from engine.pools.pool import PoolSequences
 from engine.pools.predictors import Bayes
 from engine.pools.settings import Length, Prompts
 from engine.problems.inputs import Tokens
-from engine.problems.predictors import named_predictors
+from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Arrays, Trained
 from engine.scoring.flags import never_seen, unreliable_mean
 from engine.scoring.loop import released_gap, score
@@ -66,7 +66,7 @@ def compare_pool(
     seed: Seed | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    config, references = problem.config, problem.predictors()
+    config, references = problem.config, with_others(problem.predictors(), trained.others)
     if not trained.length:
         length = length or min(config.length, trained.context or config.length)
     elif not config.has_own_length:

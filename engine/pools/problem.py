@@ -46,9 +46,6 @@ class PoolProblem:
     def settings(self) -> dict[str, Any]:
         return {self.config.family.section: dict(self.config.section)}
 
-    def evaluation_settings(self) -> dict[str, Any]:
-        return self.config.settings()
-
     def training_batch(
         self, *, seed: int, step: int, size: int, length: int, rows: slice, noiseless: bool = False
     ) -> Arrays:
@@ -139,6 +136,7 @@ def _built_in(
         load=load,
         recognises=lambda source, presets: isinstance(source, problem_class),
         evaluate=evaluate_pool,
+        evaluation_settings=lambda problem: problem.config.settings(),
         command="evaluate",
         schema=family.schema,
         read=partial(read_pool_stack, family),

@@ -10,6 +10,7 @@ from engine.core.io.arrays import to_numpy
 from engine.problems.inputs import SUM_TOLERANCE, Inputs, Tokens, Vectors, inputs_of
 from engine.problems.predictors import named_predictors
 from engine.problems.protocol import Arrays, Problem
+from engine.problems.recorded import name_of
 
 _ENTRIES_PER_CALL = 2**21
 
@@ -26,7 +27,7 @@ def checked_batch(
 
     `extra` names the one optional array to keep: "bayes_loss", "target" or "truth".
     """
-    place, inputs = f"{type(problem).__name__}.{method}", inputs_of(problem)
+    place, inputs = f"{name_of(problem)}.{method}", inputs_of(problem)
     if not isinstance(batch, Mapping) or not batch.keys() >= set(inputs.arrays):
         raise InputError(f"{place}: expected a dict with {' and '.join(inputs.arrays)}")
     arrays = {n: np.asarray(to_numpy(batch[n])) for n in (*inputs.arrays, extra) if n in batch}
@@ -74,7 +75,7 @@ def _checked_tokens(problem: Problem, place: str, tokens: np.ndarray) -> np.ndar
 
 def document_windows(problem: Any, length: int) -> np.ndarray:
     """The problem's documents, cut into rows of `length` tokens."""
-    place = f"{type(problem).__name__}.training_documents"
+    place = f"{name_of(problem)}.training_documents"
     if isinstance(inputs_of(problem), Vectors) or not hasattr(problem, "training_documents"):
         raise InputError(f"{place}: fixed documents need this method, and a problem of tokens")
     ids = np.int16 if problem.inputs["vocabulary"] < 2**15 else np.int32
@@ -93,7 +94,7 @@ def document_windows(problem: Any, length: int) -> np.ndarray:
 
 def check_draws(problem: Problem, seed: int, size: int, length: int) -> None:
     """Catch the usual mistakes in a problem's seeding, which nothing later would notice."""
-    name, last = type(problem).__name__, inputs_of(problem).arrays[-1]
+    name, last = name_of(problem), inputs_of(problem).arrays[-1]
 
     def labels(step: int, rows: slice) -> np.ndarray:
         drawn = problem.training_batch(seed=seed, step=step, size=size, length=length, rows=rows)
@@ -144,7 +145,7 @@ def validation_set(
 
 def references(problem: Problem) -> dict[str, Any]:
     if not isinstance(given := problem.predictors(), Mapping) or not given:
-        raise InputError(f"{type(problem).__name__}.predictors: expected names and callables")
+        raise InputError(f"{name_of(problem)}.predictors: expected names and callables")
     for name, predictor in given.items():
         if getattr(predictor, "needs_a_prior", False):
             raise InputError(

@@ -15,14 +15,13 @@ class BuiltInProblem(NamedTuple):
 
     name: str  # Its default training presets are NAME-transformer and NAME-lstm.
     inputs: str  # "dim" or "vocabulary".
-    # It also has `evaluation_prompts`, the number that `evaluate` takes by default, and
-    # `evaluation_settings()`, everything that its default evaluation depends on.
     problem_class: type
     load: Callable[[Any, str | None], Any]  # Takes the problem's config and a preset.
     # Whether an object or a folder belongs to this problem. It is also given every preset's name.
     recognises: Callable[[Any, Collection[str]], bool]
     # Scores the references, and any predictors passed as `own`. Its signature lists the options.
     evaluate: Callable[..., Any]
+    evaluation_settings: Callable[[Any], Mapping[str, Any]]  # All that its default depends on.
 
     # Its own configs.
     command: str

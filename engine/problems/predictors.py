@@ -7,6 +7,7 @@ import numpy as np
 
 from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import as_floats
+from engine.problems.recorded import NamedProblem
 
 
 def named_predictors(
@@ -26,6 +27,11 @@ def named_predictors(
     return {name: predictor for name, predictor in named.items() if name not in reserved}
 
 
+def with_others(references: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """A comparison's references, and then the user's own predictors."""
+    return {**references, **named_predictors(others, ("model", *references), lambda *_: False)}
+
+
 def call_predictor(name: str, predictor: Any, adapter: str, *arrays: np.ndarray) -> np.ndarray:
     """A predictor's answer as floats. `adapter` is the function that wraps a bare network."""
     try:
@@ -41,5 +47,6 @@ def call_predictor(name: str, predictor: Any, adapter: str, *arrays: np.ndarray)
 
 def is_ours(given: Any) -> bool:
     """Whether a NumPy predictor or a problem is our own. A user's wrapper or subclass is not."""
+    given = given.instance if isinstance(given, NamedProblem) else given
     module = getattr(given, "__globals__", {}).get("__name__") or type(given).__module__
     return bool(module.startswith(("engine.", "hmm_ginc.")))

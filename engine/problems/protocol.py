@@ -107,6 +107,7 @@ class Trained(NamedTuple):
     length: int | None  # The length of the training sequences, if the network is a run's.
     context: int | None  # The most tokens that it takes. K pairs make 2K - 1.
     validation_size: int
+    others: Mapping[str, Any] = {}  # The user's own predictors, to score beside the references.
 
 
 def check_problem(problem: Any) -> Problem:

@@ -1,46 +1,111 @@
-"""How a run records a user's own problem, whose code it never stores."""
+"""A user's own problem as a config or a run names it. Neither ever holds its code."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from engine.core.config.documents import to_json
-from engine.core.config.schema import checked
-from engine.core.config.value_types import Count
-from engine.core.errors import InputError
+from engine.core.config.options import resolved_options
+from engine.core.errors import InputError, MismatchError
+from engine.problems.own_code import HOW_TO_SUPPLY, OwnCode, Supplied, check_unchanged
 from engine.problems.protocol import Problem, check_problem
 
 OWN_SECTION = "problem"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RecordedProblem:
-    """What a run directory knows of a user's problem: enough to load its network.
+    """A problem's section, before its code has built it. A run's is enough to load the network.
 
-    A run never stores code, so drawing data needs the user's object again.
+    The section has a `name`, and `options` unless the problem was passed as an object. A run adds
+    `inputs` and `settings`, and beside any options the digest `code`.
     """
 
-    name: str
-    inputs: Mapping[str, int]
-    recorded_settings: Mapping[str, Any]
+    section: Mapping[str, Any]
+    sizes: Mapping[str, int] = field(
+        default_factory=dict
+    )  # Those that an evaluation's config gave.
+    object_code: str | None = None  # The digest of a problem that was passed as an object.
+
+    @property
+    def name(self) -> str:
+        return str(self.section["name"])
+
+    @property
+    def inputs(self) -> Mapping[str, int]:
+        return dict(self.section.get("inputs") or self.refuse())
 
     def settings(self) -> Mapping[str, Any]:
-        return self.recorded_settings
+        return dict(self.section["settings"])
 
     def refuse(self, **_: Any) -> NoReturn:
-        raise InputError(
-            f"this run was trained on your own problem, {self.name}; from Python, pass it again "
-            "as problem="
-        )
+        remedy = HOW_TO_SUPPLY
+        if "options" not in self.section:
+            remedy = "from Python, pass it again as problem="
+        raise InputError(f"this run was trained on your own problem, {self.name}; {remedy}")
 
     training_batch = validation_set = predictors = training_documents = refuse
 
+    def built_by(self, code: OwnCode) -> "NamedProblem":
+        """`Name(**options)`, from the code as it is now."""
+        supplied = code.get("problem", self.name, "name")
+        was_an_object = "settings" in self.section and "options" not in self.section
+        options = resolved_options(supplied.value, self.section.get("options", {}))
+        # A copy, so that the problem cannot change what is recorded of it.
+        instance = check_problem(supplied.value(**json.loads(to_json(options))))
+        section = own_section(instance) | {"name": self.name}
+        if not was_an_object:
+            section |= {"options": options, "code": supplied.training_digest}
+        elif section["settings"] != self.section["settings"]:
+            raise MismatchError("settings", "are not those of its defaults; pass it as problem=")
+        return NamedProblem(instance, replace(self, section=section), supplied)
 
-def own_section(problem: Problem) -> dict[str, Any]:
+    def restored(self, code: OwnCode, given: Any = None) -> Any:
+        """A run's problem, from the code that trained it, or else the one that is `given`."""
+        if given is None and not code.is_given:
+            self.refuse()
+        problem = self.built_by(code) if given is None else given
+        if "code" not in self.section or name_of(problem) != self.name:
+            return problem
+        if not isinstance(problem, NamedProblem):
+            section = {**self.section, **own_section(problem)}
+            problem = NamedProblem(
+                problem, replace(self, section=section), Supplied.of(type(given))
+            )
+        check_unchanged(self.name, self.section["code"], problem.supplied.training_digest)
+        section = {**problem.section, "code": self.section["code"]}
+        return replace(problem, record=replace(problem.record, section=section))
+
+
+@dataclass(frozen=True, eq=False)
+class NamedProblem:
+    """A problem that was built from its section. Its members are those of the user's object."""
+
+    instance: Any
+    record: RecordedProblem
+    supplied: Supplied
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "instance":  # As pickle asks, before it sets any field.
+            raise AttributeError(name)
+        return getattr(self.instance, name)
+
+    @property
+    def section(self) -> Mapping[str, Any]:
+        return self.record.section
+
+
+def name_of(problem: Any) -> str:
+    """The name of the user's class, for messages."""
+    return problem.record.name if isinstance(problem, NamedProblem) else type(problem).__name__
+
+
+def own_section(problem: Problem | NamedProblem) -> dict[str, Any]:
     """The problem's section of a run's config, as JSON's own types."""
-    name = problem.name if isinstance(problem, RecordedProblem) else type(problem).__name__
-    settings = problem.settings()
+    if isinstance(problem, RecordedProblem | NamedProblem):
+        return dict(problem.section)
+    name, settings = name_of(problem), problem.settings()
     try:
         section = {"name": name, "inputs": dict(problem.inputs), "settings": dict(settings)}
         return dict(json.loads(to_json(section)))
@@ -49,8 +114,10 @@ def own_section(problem: Problem) -> dict[str, Any]:
         raise InputError(f"{name}.settings: {expected} ({error})") from None
 
 
-def recorded_problem(section: Any) -> Problem:
-    if not isinstance(section, Mapping) or section.keys() != {"name", "inputs", "settings"}:
-        raise InputError(f"{OWN_SECTION}: is written by a run; pass your problem from Python")
-    inputs = {key: checked("problem.inputs", Count, n) for key, n in section["inputs"].items()}
-    return check_problem(RecordedProblem(section["name"], inputs, section["settings"]))
+def object_code(problem: Any) -> str | None:
+    """The digest for a problem that is passed as an object. A change in it gets only a warning."""
+    if isinstance(problem, RecordedProblem):
+        return problem.object_code
+    if isinstance(problem, NamedProblem):
+        return None if "code" in problem.section else problem.supplied.training_digest
+    return Supplied.of(type(problem)).training_digest

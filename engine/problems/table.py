@@ -1,5 +1,6 @@
 """A table of built-in problems: which one a config describes, and how to load it."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,10 +8,11 @@ from typing import Any, NamedTuple
 from engine.core.config.documents import Document, Level, to_json
 from engine.core.config.schema import declared_keys
 from engine.core.config.stack import ChangedConfig, Stack, load_stack, preset_named, stack_of
-from engine.core.errors import unknown
+from engine.core.errors import MismatchError, unknown, warn
 from engine.problems.built_in import BuiltInProblem
+from engine.problems.own_code import CodeLike, OwnCode
 from engine.problems.protocol import Problem, check_problem
-from engine.problems.recorded import OWN_SECTION, own_section, recorded_problem
+from engine.problems.recorded import OWN_SECTION, RecordedProblem, own_section
 from engine.problems.training_presets import TRAINING_KEYS
 
 
@@ -21,10 +23,11 @@ class Identified(NamedTuple):
 
 
 class ProblemTable:
-    """The first problem is the default."""
+    """The first problem is the default. `code` holds what the user has supplied for one call."""
 
     def __init__(self, *problems: BuiltInProblem) -> None:
         self._problems = problems
+        self.code = OwnCode()
         self.training_presets = {n: p for each in self for n, p in each.training_presets.items()}
         self.preset_names = [*(n for each in self for n in each.presets), *self.training_presets]
         self.sections = {key: text for each in self for key, text in each.sections.items()}
@@ -32,14 +35,20 @@ class ProblemTable:
     def __iter__(self) -> Iterator[BuiltInProblem]:
         return iter(self._problems)
 
+    def with_code(self, code: CodeLike) -> "ProblemTable":
+        table = copy.copy(self)
+        table.code = OwnCode(code)
+        return table
+
     def built_in_of(self, problem: Problem) -> BuiltInProblem | None:
         """The problem's entry. A subclass has none, since no config could recreate it."""
         return next((each for each in self if type(problem) is each.problem_class), None)
 
     def nearest_to(self, problem: Problem) -> BuiltInProblem:
-        """Its own entry, or else the first with the same kind of inputs."""
+        """The entry whose training presets suit it: its own, or the first with its inputs."""
+        own = self.built_in_of(problem)
         alike = (each for each in self if each.inputs in check_problem(problem).inputs)
-        return self.built_in_of(problem) or next(alike)
+        return own if own and own.training_presets else next(alike)
 
     def problem_of(self, stack: Stack, preset: str | None = None) -> Identified:
         """The one rule for a config's problem.
@@ -80,8 +89,10 @@ class ProblemTable:
 
     def load_identified(self, found: Identified, preset: str | None) -> Any:
         if not found.is_for_training:
-            return found.built_in.load(found.config, preset)
-        known = ["preset", "seed", *TRAINING_KEYS, *self.sections]
+            is_a_stack = isinstance(found.config, Stack)
+            config = found.config.without(["predictors"]) if is_a_stack else found.config
+            return self._built(found.built_in.load(config, preset), config)
+        known = ["preset", "seed", "predictors", *TRAINING_KEYS, *self.sections]
         for document in found.config:
             for key in (key for key in document.data if key not in known):
                 raise document.error(key, unknown("key", key, known))
@@ -89,19 +100,32 @@ class ProblemTable:
 
     def training_problem(self, stack: Stack, preset: str | None = None) -> Problem:
         """The problem in a training config's sections, laid over those of its preset."""
-        if (own := stack.get(OWN_SECTION)) is not None:
-            return recorded_problem(own)
         built_in = self.problem_of(stack, preset).built_in
         name = str(preset or stack.get("preset") or f"{built_in.name}-transformer").strip().lower()
+        if stack.get(OWN_SECTION) is not None:  # It replaces the problem of any preset.
+            built_in = next(each for each in self if OWN_SECTION in each.sections)
         for key in self.sections.keys() - built_in.sections.keys():
             if stack.get(key) is not None:
-                reason = f"contradicts the preset {name}, which is for another problem"
-                raise stack.error(key, reason)
-        base = Document(self.training_presets[name][1], level=Level.PRESET)
-        problem = built_in.from_sections(
-            base.only(built_in.sections), stack.only(built_in.sections)
-        )
-        return check_problem(problem)
+                preset_text = f"the preset {name}, which is for another problem"
+                other = preset_text if built_in.training_presets else OWN_SECTION
+                raise stack.error(key, f"contradicts {other}")
+        _, settings = built_in.training_presets.get(name, ("", {}))
+        base, sections = Document(settings, level=Level.PRESET), built_in.sections
+        return self._built(built_in.from_sections(base.only(sections), stack.only(sections)), stack)
+
+    def _built(self, problem: Any, stack: Stack) -> Any:
+        """A config only names the user's own problem, and the code builds it."""
+        if not isinstance(problem, RecordedProblem):
+            return problem
+        if "settings" in problem.section and not self.code.is_given:  # A run's stored config.
+            problem.refuse()
+        try:
+            built = problem.built_by(self.code)
+        except MismatchError as error:
+            raise stack.error(f"{OWN_SECTION}.{error.key}", error.problem) from None
+        if problem.section.get("code") not in (None, built.section.get("code")):
+            warn(f"this config was stored with other code for {problem.name} than it now has")
+        return built
 
     def sections_of(self, problem: Problem) -> dict[str, Any]:
         """The problem's part of a run's config, as JSON's own types."""

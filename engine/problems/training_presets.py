@@ -8,7 +8,7 @@ TrainingPresets: TypeAlias = dict[str, tuple[str, Settings]]  # A summary and a 
 # The top-level keys of a training config that no problem's own config has.
 TRAINING_KEYS = (
     *("network", "data", "training", "curriculum", "start_from", "device", "tensorboard"),
-    *("problem", "own_data"),
+    "own_data",
 )
 
 

@@ -10,11 +10,13 @@ from engine.core.config.stack import Stack
 from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
 from engine.problems.inputs import inputs_of
+from engine.problems.predictors import with_others
 from engine.problems.protocol import Trained
 from engine.regression.config.merging import RISK_RULES, read_risk_stack
 from engine.regression.config.resolve import RiskConfig, config_layer, flag_layer, load_prior
 from engine.regression.evaluate import references, resolve_evaluation, scores, stored_settings
 from engine.regression.model import same_prior
+from engine.regression.predictors.references import default_prior
 from engine.regression.prompts.own_prompts import checked_prompts
 from engine.regression.prompts.prompt_set import regression_prompts
 from engine.scoring.any_problem import USUAL_LENGTH
@@ -35,6 +37,7 @@ def compare_regression(
     k: Any = None,
     task: Any = None,
     data: Any = None,
+    predictors: Any = None,
     prompts: Any = None,
     seed: Any = None,
     progress: bool = True,
@@ -52,19 +55,20 @@ def compare_regression(
         k = range(length)
     if prompts is None and (data is None or callable(data)) and "prompts" not in own_keys:
         prompts = _DEFAULT_PROMPTS
-    flags = flag_layer(k=k, prompts=prompts, seed=seed)
+    flags = flag_layer(k=k, prompts=prompts, seed=seed, predictors=predictors)
     given = merge([config_layer(problem), _task_layer(task, problem), flags], RISK_RULES)
     if longest and (last := given.values["k"][-1]) >= longest:
         limit = f"this network's context holds up to {longest - 1} examples"
         raise InputError(f"k: goes to {last}; {limit}")
     config, data = resolve_evaluation(given, flags, data)
 
-    known = references(config.prior, given)
+    known = with_others(references(config.prior, given), trained.others)
     result = scores(config, data, {"model": trained.predictor, **known}, progress)
     result = result.assign(released_gap(result.sel(predictor="model", drop=True)))
     result["beyond_training"] = result.k >= (trained.length or np.inf)
     prompt_set = regression_prompts(config, data)
-    snapshots = score_snapshots([prompt_set], trained, known, snapshot_prompts(prompt_set))
+    with default_prior(config.prior):
+        snapshots = score_snapshots([prompt_set], trained, known, snapshot_prompts(prompt_set))
     settings = stored_settings(config, given, data)
     return labelled(result.assign(snapshots), "regression-comparison", settings, _LONG_NAMES)
 

@@ -9,13 +9,15 @@ import xarray as xr
 
 from engine.core.config.layers import ConfigLayer, merge
 from engine.core.config.stack import MADE_WITH
-from engine.core.errors import InputError, unknown, warn
+from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
+from engine.problems.chosen_predictors import unknown_predictor
 from engine.problems.predictors import named_predictors
 from engine.regression.config.merging import RISK_RULES
 from engine.regression.config.resolve import RiskConfig, config_layer, flag_layer, resolve
 from engine.regression.model import Prior, same_prior
 from engine.regression.predictors.fitted_baselines import gradient_descent, lasso
+from engine.regression.predictors.one_step import one_step
 from engine.regression.predictors.references import (
     Predictor,
     baselines,
@@ -40,6 +42,7 @@ def evaluate_regression(
     *,
     data: PromptData | None = None,
     predictors: Sequence[str] | None = None,
+    with_baselines: bool = True,
     delta: Any = None,
     shift: str | None = None,
     k: Any = None,
@@ -47,13 +50,13 @@ def evaluate_regression(
     seed: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Score Bayes beside the predictors passed as `own`, or else beside the usual baselines."""
+    """Score Bayes beside any predictors passed as `own`, and the named or the usual baselines."""
     flags = flag_layer(
         delta=delta, shift=shift, k=k, prompts=prompts, seed=seed, predictors=predictors
     )
     given = merge([problem._given or config_layer(problem), flags], RISK_RULES)
     config, data = resolve_evaluation(given, flags, data)
-    known = references(config.prior, given, has_default=own is None)
+    known = references(config.prior, given, with_baselines)
     named = named_predictors(
         {} if own is None else own,
         tuple(known),
@@ -62,7 +65,7 @@ def evaluate_regression(
     result = scores(config, data, named | known, progress)
     settings = stored_settings(config, given, data)
     # Without this, a rerun would score our own baseline under the name of the user's predictor.
-    taken = named.keys() & {*baselines(config.prior), *_SLOW_BASELINES}
+    taken = named.keys() & {*baselines(config.prior), *_SLOW_BASELINES, "one_step"}
     if names := sorted(n for n in taken if not is_baseline_for(named[n], n, config.prior)):
         settings[MADE_WITH] = {"function": "evaluate", "predictors": names}
     return labelled(result, "evaluation", settings, {})
@@ -103,14 +106,19 @@ def _sized_by(
     return replace(config, k=k, prompts=count, precision=None)
 
 
-def references(prior: Prior, given: ConfigLayer, has_default: bool = True) -> dict[str, Predictor]:
+def references(
+    prior: Prior, given: ConfigLayer, with_baselines: bool = True
+) -> dict[str, Predictor]:
     """Bayes, and the baselines that the config names, or else by default the quick ones."""
     quick = {"bayes": bayes_predictor(prior), **baselines(prior)}
     known = quick | _SLOW_BASELINES
-    names = given.values.get("predictors") or (quick if has_default else ())
+    names = given.values.get("predictors") or (quick if with_baselines else ())
+    names = [name.lower().replace("-", "_") for name in names]
+    if "one_step" in names:  # It refuses most priors.
+        known["one_step"] = one_step(prior)
     for name in names:
         if name not in known:
-            raise given.error("predictors", unknown("predictor", name, known))
+            raise given.error("predictors", unknown_predictor(name, [*known, "one_step"]))
     return {name: known[name] for name in ("bayes", *names)}
 
 

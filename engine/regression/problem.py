@@ -53,11 +53,6 @@ class RegressionProblem(RiskConfig):
         is_given = self._given is None or "prompts" in self._given.values
         return self.prompts if is_given else DEFAULT_PROMPTS
 
-    def evaluation_settings(self) -> dict[str, Any]:
-        sizes = {} if self.precision else {"prompts": self.evaluation_prompts}
-        names = self._given.values.get("predictors") if self._given else None
-        return self.settings() | sizes | ({"predictors": names} if names else {})
-
     def training_batch(
         self,
         *,
@@ -113,6 +108,11 @@ def load_regression(config: Any, preset: str | None = None) -> RegressionProblem
     return _resolve(config_layer(given), flag_layer(preset=preset))
 
 
+def _evaluation_settings(problem: RegressionProblem) -> dict[str, Any]:
+    sizes = {} if problem.precision else {"prompts": problem.evaluation_prompts}
+    return problem.settings() | sizes
+
+
 def _preset_settings(name: str) -> dict[str, Any]:
     preset = PRESETS[name]
     unused = {f"prior.{key}" for key in SIZE_KEYS if key not in preset.sizes}
@@ -141,10 +141,11 @@ REGRESSION = BuiltInProblem(
     load=load_regression,
     recognises=lambda source, presets: isinstance(source, RiskConfig | Prior),
     evaluate=evaluate_regression,
+    evaluation_settings=_evaluation_settings,
     command="risk",
     schema=RiskSettings,
     read=read_risk_stack,
-    flag_keys=FLAG_KEYS | {name: name for name in ("predictors", "k", "prompts", "seed")},
+    flag_keys=FLAG_KEYS | {name: name for name in ("k", "prompts", "seed")},
     presets={name: preset.summary for name, preset in PRESETS.items()},
     preset_settings=_preset_settings,
     training_presets=TRAINING_PRESETS,

@@ -14,13 +14,14 @@ from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
 from engine.problems.batches import checked_batch, references
 from engine.problems.inputs import Tokens, inputs_of
-from engine.problems.predictors import named_predictors
+from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Problem, Trained
 from engine.scoring.loop import released_gap, score
 from engine.scoring.prompt_sets import PromptSet, prompt_set_of
 from engine.scoring.snapshots import score_snapshots, snapshot_prompts
 
 USUAL_LENGTH = 32
+USUAL_PROMPTS = 2000
 _Prompts = Annotated[Integer, Field(ge=2, le=10**8)]
 _Length = Annotated[Integer, Field(ge=2, le=10**5)]
 _FALSE_ALARMS = 1e-4  # The chance of doubting a true Bayes predictor, over all the comparisons.
@@ -33,13 +34,13 @@ def evaluate_by_position(
     own: Any = None,
     *,
     length: _Length = USUAL_LENGTH,
-    prompts: _Prompts = 2000,
+    prompts: _Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
     progress: bool = True,
 ) -> xr.Dataset:
     """Score the references, and any predictors passed as `own`."""
     prompt_set = _prompt_set(problem, prompts, length, None, seed)
-    result = _scores(problem, {} if own is None else own, prompt_set, progress)
+    result = _scores(references(problem), {} if own is None else own, prompt_set, progress)
     return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
 
 
@@ -49,7 +50,7 @@ def compare_by_position(
     trained: Trained,
     *,
     length: _Length | None = None,
-    prompts: _Prompts = 2000,
+    prompts: _Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -58,9 +59,10 @@ def compare_by_position(
         raise InputError(f"length: is {length:,}; this network's context holds up to {longest:,}")
     length = length or trained.length or min(USUAL_LENGTH, longest or USUAL_LENGTH)
     prompt_set = _prompt_set(problem, prompts, length, trained.context, seed)
-    result = _scores(problem, trained.predictor, prompt_set, progress)
+    known = with_others(references(problem), trained.others)
+    result = _scores(known, trained.predictor, prompt_set, progress)
     fewer = snapshot_prompts(prompt_set)
-    result = result.assign(score_snapshots([prompt_set], trained, references(problem), fewer))
+    result = result.assign(score_snapshots([prompt_set], trained, known, fewer))
     return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
 
 
@@ -72,8 +74,7 @@ def _prompt_set(
     return prompt_set_of(inputs_of(problem), sequences)
 
 
-def _scores(problem: Problem, own: Any, prompt_set: PromptSet, progress: bool) -> xr.Dataset:
-    known = references(problem)
+def _scores(known: dict[str, Any], own: Any, prompt_set: PromptSet, progress: bool) -> xr.Dataset:
     predictors: Mapping[str, Any] = named_predictors(own, tuple(known), lambda *_: False) | known
     result, leaking = score([prompt_set], predictors, next(iter(known)), progress)
     _warn_if_beaten(result, prompt_set, leaking)

@@ -39,6 +39,7 @@ class SweptKeys(NamedTuple):
     others: Collection[str]  # Sections, arrays and keys that must be the same at every point.
     read: Callable[[str, Any], Any]  # Checks one value of a key.
     is_reserved: Callable[[str], bool]  # Whether a group of keys may not have this name.
+    open_sections: Collection[str] = ()  # Any key directly under one of these can be swept.
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Axes:
                 coordinates[dim] = dim, np.arange(len(axis))
                 long_names[dim] = "position among " + ", ".join(axis.values)
             for key, values in axis.values.items():
-                is_huge = key.endswith("seed") and max(values) >= 2**63
+                is_huge = any(isinstance(value, int) and value >= 2**63 for value in values)
                 coordinates[self.names[key]] = dim, np.array(values, np.uint64 if is_huge else None)
                 long_names[self.names[key]] = key
         return coordinates, long_names
@@ -194,13 +195,13 @@ def _dotted(
 def _read_values(document: Document, place: str, key: str, raw: Any, keys: SweptKeys) -> list[Any]:
     if key in keys.others:
         raise document.error(place, "cannot be swept; set it outside the sweep")
-    if key not in keys.scalars:
+    if key not in keys.scalars and key.rpartition(".")[0] not in keys.open_sections:
         raise document.error(place, unknown("key", key, keys.scalars))
     values = []
     try:
         for item in _expanded(raw):
             value = None if item is None else keys.read(key, item)
-            if value is None or isinstance(value, np.ndarray):
+            if value is None or isinstance(value, np.ndarray | list | dict):
                 raise InputError(f"expected a number or a name, got {quoted(item)}")
             values.append(value)
     except InputError as error:

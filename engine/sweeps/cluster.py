@@ -17,6 +17,7 @@ from engine import version
 from engine.core.errors import InputError, RunError, quoted
 from engine.core.progress import LOG
 from engine.core.resources import WORKER_NUMBER
+from engine.problems.own_code import pickled_with_code
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_BETWEEN_COUNTS = 2
@@ -151,7 +152,7 @@ def run_one_per_worker(client: Any, jobs: Iterable[Any]) -> Generator[Any, None,
                 idle = [None]
             for address in idle[: max(0, max(1, len(workers)) - len(running))]:
                 if job:
-                    work = partial(_run_exclusively, pickle.dumps(job), places.get(address, 0))
+                    work = partial(_run_exclusively, pickled_with_code(job), places.get(address, 0))
                     running[address] = client.submit(
                         run_on_worker,
                         identity(),

@@ -17,6 +17,7 @@ from pydantic.fields import FieldInfo
 
 from engine import version
 from engine.core.config.documents import Document, to_json
+from engine.core.config.options import OpenSection, plain_value
 from engine.core.config.schema import Section, checked
 from engine.core.config.stack import Stack, flag_document
 from engine.core.config.value_types import Array, IntegerSet, NameList, parts_of
@@ -28,6 +29,7 @@ from engine.core.io.results import labelled, load_result, save_result
 from engine.core.progress import LOG, progress_bar
 from engine.sweeps import cluster
 from engine.sweeps.axes import Axes, SweptKeys, check_size, read_axes
+from engine.sweeps.differences import check_differences, unswept_differences
 
 MAX_POINTS = 10**5
 _POINTS_TIMED = 16
@@ -44,6 +46,14 @@ class Work(Protocol):
     @property
     def run_identity(self) -> Mapping[str, Any] | None:
         """All that its run directory depends on, if it has one. Points may share one."""
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        """The given keys that its architecture does not take, each with its refusal."""
+
+    @property
+    def training_settings(self) -> Mapping[str, Any]:
+        """Its architecture, and the settings that a fair comparison would keep equal."""
 
     def is_trained(self, folder: Any) -> bool:
         """Whether its run directory holds the finished run. Without a run, it is true."""
@@ -72,8 +82,8 @@ class ExperimentGrid(Axes):
 
     @property
     def names(self) -> dict[str, str]:
-        usual = super().names
-        return {k: k.replace(".", "_") if name in self.taken else name for k, name in usual.items()}
+        usual, taken = super().names, self.taken | {axis.group for axis in self.axes}
+        return {k: k.replace(".", "_") if name in taken else name for k, name in usual.items()}
 
     def avoiding(self, taken: frozenset[str]) -> "ExperimentGrid":
         """The grid with coordinates that leave these names to the points' results."""
@@ -104,6 +114,7 @@ class Point(NamedTuple):
     result: Path
     folder: Any  # Its run directory, or None.
     is_trained: bool
+    training_settings: Mapping[str, Any]
 
 
 def load_experiment_grid(
@@ -118,7 +129,9 @@ def load_experiment_grid(
     names = {
         name for key in experiment.keys for name in (key.replace(".", "_"), key.split(".")[-1])
     }
-    keys = SweptKeys(scalars, others, partial(_read_value, scalars), names.__contains__)
+    open_sections = [key for key in others if _holds(experiment.keys[key], OpenSection)]
+    read = partial(_read_value, scalars)
+    keys = SweptKeys(scalars, others, read, names.__contains__, open_sections)
     axes, placing = read_axes(stack, keys, lambda key, _: flagged.flag_names.get(key))
     grid = ExperimentGrid(axes, experiment, stack.without(["sweep", "run"]), placing, flagged)
     check_size(stack.file, grid, MAX_POINTS)
@@ -126,13 +139,17 @@ def load_experiment_grid(
 
 
 def _is_scalar(field: FieldInfo) -> bool:
-    parts = list(parts_of(field))
-    is_section = any(isinstance(part, type) and issubclass(part, Section) for part in parts)
-    is_list = any(isinstance(part, Array | IntegerSet | NameList) for part in parts)
-    return not is_section and not is_list
+    is_section = any(isinstance(p, type) and issubclass(p, Section) for p in parts_of(field))
+    return not is_section and not _holds(field, Array | IntegerSet | NameList | OpenSection)
+
+
+def _holds(field: FieldInfo, kinds: Any) -> bool:
+    return any(isinstance(part, kinds) for part in parts_of(field))
 
 
 def _read_value(fields: Mapping[str, FieldInfo], key: str, item: Any) -> Any:
+    if key not in fields:  # An option of the user's class, which each point checks.
+        return plain_value(item)
     field = fields[key]
     return checked(key, Annotated[field.annotation, None, *field.metadata], item)
 
@@ -147,7 +164,7 @@ def check_points(grid: ExperimentGrid, store: Path, progress: bool) -> list[Poin
     folders = {path.name.rpartition("-")[2]: path for path in store.glob("*-*") if path.is_dir()}
     versions = {"iclbayes": version.__version__, "kernel": version.KERNEL_VERSION}
     versions["scoring"] = version.SCORING_VERSION
-    points = []
+    points, left_out = [], []
     with progress_bar("checking", len(grid), progress) as advance:
         for index in range(len(grid)):
             work, folder = grid.work(index), None
@@ -157,8 +174,11 @@ def check_points(grid: ExperimentGrid, store: Path, progress: bool) -> list[Poin
                 folder = folders.setdefault(digest, store / f"{label}-{digest}")
             name = _digest({**work.identity, "versions": versions})
             result = store / "results" / f"{name}.nc"
-            points.append(Point(index, result, folder, result.exists() and work.is_trained(folder)))
+            is_trained = result.exists() and work.is_trained(folder)
+            points.append(Point(index, result, folder, is_trained, work.training_settings))
+            left_out.append(work.left_out)
             advance(1)
+    check_differences(left_out, [point.training_settings for point in points], grid.names)
     return points
 
 
@@ -223,10 +243,11 @@ def _run_point(work: Work, point: Point, threads: int, progress: bool) -> tuple[
 
 
 def _gathered(grid: ExperimentGrid, points: list[Point], config: Mapping[str, Any]) -> xr.Dataset:
+    loaded = [load_result(point.result) for point in points]
+    grid = replace(grid, taken=grid.taken | {str(name) for each in loaded for name in each})
     coordinates, long_names = grid.coordinates()
     results: list[xr.Dataset | None] = []
-    for point in points:
-        result = load_result(point.result)
+    for point, result in zip(points, loaded, strict=True):
         if result.attrs["kind"] == "diverged":
             warn(f"at {grid.label(point.position)}, {result.attrs['reason']}")
         for group in (axis.group for axis in grid.axes if axis.group in result.variables):
@@ -250,4 +271,9 @@ def _gathered(grid: ExperimentGrid, points: list[Point], config: Mapping[str, An
         }
         for name, (values, text) in columns.items():
             gathered[name] = grid.dims, np.reshape(values, grid.shape), {"long_name": text}
+    differences = unswept_differences([point.training_settings for point in points], grid.names)
+    for key, each in differences.items():
+        name = key.rpartition(".")[2]
+        name = key.replace(".", "_") if name in gathered.variables else name
+        gathered[name] = grid.dims, each.reshape(grid.shape), {"long_name": key}
     return gathered

@@ -14,9 +14,8 @@ def evaluate(
     config: shared.OptionalConfig = None,
     preset: shared.Preset = None,
     changes: shared.Changes = None,
-    predictors: Annotated[
-        str | None, option("NAMES", "Regression: baselines, such as ridge,lasso,gradient_descent.")
-    ] = None,
+    code: shared.Code = None,
+    predictors: shared.Predictors = None,
     delta: Annotated[str | None, option("X", "Regression: both task-noise ratios.")] = None,
     shift: Annotated[str | None, option("NAME", "Regression: a shift, such as skewed.")] = None,
     k: shared.ExampleCounts = None,
@@ -28,9 +27,9 @@ def evaluate(
     plot: shared.PlotPath = None,
 ) -> None:
     """Score any problem's reference predictors: Bayes and the baselines."""
-    flags = given(preset=preset, predictors=predictors, delta=delta, shift=shift)
+    flags = given(preset=preset, code=code, predictors=predictors, delta=delta, shift=shift)
     flags |= given(k=k, length=length, prompts=prompts, seed=seed, threads=threads)
     source = shared.changed_config(config, changes)
     compute = partial(iclbayes.evaluate_references, source, **flags)
-    inputs = files_of(config) if config else ()
+    inputs = [*(files_of(config) if config else ()), code]
     run_and_report(compute, print_report, output, plot, inputs)

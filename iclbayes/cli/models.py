@@ -28,6 +28,7 @@ def probe(
     run: Annotated[str, argument("RUN_DIR", "A run, or with --problem a Hugging Face model.")],
     output: shared.OptionalOutput = None,
     problem: OwnProblem = None,
+    code: shared.Code = None,
     layers: Annotated[
         str | None, option("NAMES", "Layers to read, such as embed,blocks.0.")
     ] = None,
@@ -46,8 +47,8 @@ def probe(
     shared.keep_freed_memory()
     flags = given(layers=layers, offset=offset, length=length, prompts=prompts, recent=recent)
     flags |= given(vocabulary=vocabulary, seed=seed, accelerator=accelerator, threads=threads)
-    compute = partial(iclbayes.probe, run, problem, checkpoints=not last_only, **flags)
-    run_and_report(compute, print_report, output, plot, [*files_of_runs([run]), problem])
+    compute = partial(iclbayes.probe, run, problem, code=code, checkpoints=not last_only, **flags)
+    run_and_report(compute, print_report, output, plot, [*files_of_runs([run]), problem, code])
 
 
 def lm(

@@ -32,6 +32,12 @@ OptionalConfig = Annotated[str | None, argument("[CONFIG]", "A YAML or JSON conf
 Changes = Annotated[
     list[str] | None, option("KEY=VALUE", "Change any key of the config. May be repeated.", "--set")
 ]
+Code = Annotated[
+    str | None, option("FILE.py", "Defines your own problems, networks and predictors.", "--code")
+]
+Predictors = Annotated[
+    str | None, option("NAMES", "Your own, or regression's baselines, such as ridge,lasso.")
+]
 AllRows = Annotated[bool, switch("--all", "Print every row.")]
 Preset = Annotated[str | None, option("NAME", "See 'iclbayes presets'.")]
 ExampleCounts = Annotated[

@@ -24,6 +24,7 @@ def sweep(
     config: Annotated[str, argument("CONFIG", "A config with a 'sweep' section.")],
     output: shared.OptionalOutput = None,
     changes: shared.Changes = None,
+    code: shared.Code = None,
     workers: Annotated[str | None, option("N", "Start a local Dask cluster of N workers.")] = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Use a running Dask cluster.")] = None,
     dry_run: Annotated[
@@ -42,10 +43,10 @@ def sweep(
     """Run a grid of risks, evaluations or training runs. The same command resumes."""
     shared.keep_freed_memory()
     flags = given(k=k, seed=seed, threads=threads, diagnostics=diagnostics, bounds=bounds)
-    flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts)
+    flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts, code=code)
     source = shared.changed_config(config, changes)
     if dry_run:
-        shared.check_outputs(output, plot, config)
+        shared.check_outputs(output, plot, config, code)
         _print_plan(iclbayes.plan_sweep(source, output, **flags))
         if workers or scheduler:
             note("A dry run uses no cluster: that time is for this machine's threads.")
@@ -69,7 +70,7 @@ def sweep(
 
     flags |= given(workers=workers, scheduler=scheduler)
     run_and_report(
-        lambda: iclbayes.sweep(source, output, **flags), show, None, plot, [config, output]
+        lambda: iclbayes.sweep(source, output, **flags), show, None, plot, [config, output, code]
     )
 
 

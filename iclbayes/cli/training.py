@@ -31,6 +31,7 @@ def train(
     config: shared.OptionalConfig = None,
     preset: shared.Preset = None,
     changes: shared.Changes = None,
+    code: shared.Code = None,
     max_steps: Annotated[
         str | None, option("N", "Stop at this step, on the same schedule.")
     ] = None,
@@ -39,9 +40,9 @@ def train(
     threads: shared.Threads = None,
     plot: shared.PlotPath = None,
 ) -> None:
-    """Train a Transformer or an LSTM. The same command resumes."""
+    """Train a network. The same command resumes."""
     shared.keep_freed_memory()
-    flags = given(preset=preset, max_steps=max_steps)
+    flags = given(preset=preset, code=code, max_steps=max_steps)
     flags |= given(accelerator=accelerator, devices=devices, threads=threads)
     source = shared.changed_config(config, changes)
 
@@ -51,7 +52,7 @@ def train(
             raise typer.Exit
         return metrics
 
-    run_and_report(compute, print_report, None, plot, [config])
+    run_and_report(compute, print_report, None, plot, [config, code])
 
 
 def compare(
@@ -60,6 +61,8 @@ def compare(
     ],
     output: shared.OptionalOutput = None,
     problem: OwnProblem = None,
+    code: shared.Code = None,
+    predictors: shared.Predictors = None,
     offset: Offset = None,
     vocabulary: Vocabulary = None,
     k: shared.ExampleCounts = None,
@@ -77,10 +80,10 @@ def compare(
     shared.keep_freed_memory()
     flags = given(k=k, task=task, kind=kind, length=length, prompts=prompts, seed=seed)
     flags |= given(problem=problem, offset=offset, vocabulary=vocabulary)
-    flags |= given(accelerator=accelerator, threads=threads)
+    flags |= given(code=code, predictors=predictors, accelerator=accelerator, threads=threads)
     folder = runs if len(runs) > 1 else runs[0]
     compute = partial(iclbayes.compare, folder, checkpoints=not last_only, **flags)
-    inputs = [*files_of_runs(runs), task, problem]
+    inputs = [*files_of_runs(runs), task, problem, code]
     run_and_report(compute, print_report, output, plot, inputs)
 
 

@@ -1,6 +1,7 @@
 """What the figures that train share: their sweeps, and how they describe their size."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from engine.core.config.schema import flattened
 from engine.core.config.stack import load_stack
 from engine.core.errors import RunError
 from engine.core.resources import thread_count
+from engine.sweeps.differences import ALSO_DIFFER
 from engine.sweeps.experiments import run_experiments
 from iclbayes.figures import Options
 from iclbayes.sweeps import load_experiments
@@ -22,7 +24,10 @@ def swept(options: Options, config: Mapping[str, Any]) -> xr.Dataset:
     if steps:
         config = {**config, "training.steps": steps, "training.validate_every": max(1, steps // 5)}
     grid = load_experiments("train", load_stack(config), {})
-    result = run_experiments(grid, options.runs, None, None, thread_count(options.threads), True)
+    threads = thread_count(options.threads)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ALSO_DIFFER)  # The figures choose those presets.
+        result = run_experiments(grid, options.runs, None, None, threads, True)
     if result["diverged"].any():
         raise RunError(f"a run of this figure diverged; see {options.runs}")
     return result

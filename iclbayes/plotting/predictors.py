@@ -17,6 +17,7 @@ _KNOWN = {
     "averaging": ("averaging", COLOURS[5], "-"),
     "lasso": ("lasso", COLOURS[6], "-"),
     "gradient_descent": ("gradient descent", COLOURS[7], "-"),
+    "one_step": ("one gradient step", COLOURS[5], "-."),
     "inference": ("inference from counts", COLOURS[1], "-"),
     "unigram_retrieval": ("unigram retrieval", COLOURS[2], "-"),
     "unigram_inference": ("unigram inference", COLOURS[3], "-"),

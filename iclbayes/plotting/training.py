@@ -30,7 +30,11 @@ def describe_network(result: xr.Dataset) -> str:
     step = int(result["step"].max())
     if "name" in network:  # A user's own.
         return as_text(network["name"]) + (f" at step {step:,}" if step else "")
-    name = as_text(network["architecture"]).capitalize().replace("Lstm", "LSTM")
+    name = network["architecture"]
+    if network.get("code"):  # The user's class, which may not take the standard sizes.
+        return f"{as_text(name)} at step {step:,}"
+    name = (network.get("options") or {}).get("model_type", name)
+    name = as_text(name).capitalize().replace("Lstm", "LSTM")
     return f"{name} of {network['layers']} x {network['width']} at step {step:,}"
 
 

@@ -15,6 +15,7 @@ from engine.core.errors import InputError, quoted, warn
 from engine.core.io.paths import PathLike, is_folder, user_path
 from engine.problems.inputs import takes_vectors
 from engine.problems.protocol import Problem
+from engine.problems.recorded import RecordedProblem
 from engine.problems.table import ProblemTable
 from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
 from lightning_models.networks.adapters import bare_network, check_takes_vectors, in_batches
@@ -25,8 +26,9 @@ from lightning_models.networks.hugging_face import (
     load_model,
     trainer_checkpoints,
 )
+from lightning_models.networks.layouts import layout_of
 from lightning_models.networks.token_network import ShiftedTokens, as_logits, token_network
-from lightning_models.runs.directory import Run, RunDirectory, load_run
+from lightning_models.runs.directory import Run, RunDirectory, count_parameters, load_run
 from lightning_models.training.config import TrainConfig
 
 _Step = Annotated[Integer, Field(ge=0, le=10**15)]
@@ -50,12 +52,26 @@ class Source:
             yield step, self.load(step)
         yield self.step, self.network
 
+    @property
+    def longest(self) -> int | None:
+        """The most pairs, or tokens, that the network can be shown."""
+        context = context_of(self.network)
+        if context and takes_vectors(self.problem):
+            return layout_of(self.network).pairs_within(context)
+        return context
+
+    def own_problem(self, problems: ProblemTable, given: Any = None) -> Any:
+        """The problem that is given for a run, or else its own, which may need the user's code."""
+        if isinstance(self.problem, RecordedProblem):
+            return self.problem.restored(problems.code, given)
+        return self.problem if given is None else given
+
     def settings(self, problems: ProblemTable) -> dict[str, Any]:
         if self.config:
             return self.config.settings()
         network = {
             "name": self.name,
-            "parameters": sum(w.numel() for w in self.network.parameters()),
+            "parameters": count_parameters(self.network),
         }
         if isinstance(self.network, ShiftedTokens):
             network["offset"] = self.network.offset
@@ -121,6 +137,8 @@ def _of_a_network(
                 "problem: a network of your own needs its problem, as a config or a preset's name"
             )
         config = by_step[last].config.problem
+        if isinstance(config, RecordedProblem):
+            config = config.restored(problems.code)
     problem = problems.load(config)
     if ids and takes_vectors(problem):
         raise InputError(f"{next(iter(ids))}: applies to tokens, and this problem has vectors")
@@ -145,7 +163,8 @@ def _warn_if_prompts_mix(network: nn.Module, problem: Problem) -> None:
     """A layer that takes the first axis for time runs without complaint, across the prompts."""
     length = min(3, context_of(network) or 3)
     if takes_vectors(problem):
-        inputs = np.random.default_rng(0).standard_normal((3, length, problem.inputs["dim"]))
+        width = layout_of(network).width(problem.inputs["dim"])
+        inputs = np.random.default_rng(0).standard_normal((3, length, width))
     else:
         inputs = np.eye(3, length, dtype=np.int64)
     first, second = (

@@ -13,7 +13,7 @@ from torch import nn
 from engine.core.config.schema import checked
 from engine.core.errors import InputError
 from engine.core.resources import WORKER_NUMBER
-from lightning_models.networks.architectures import ARCHITECTURES
+from lightning_models.networks.architectures import Architecture
 from lightning_models.training.settings import Accelerator
 
 BF16_RNN = (
@@ -48,12 +48,13 @@ def choose_accelerator(wanted: str, count: int = 1) -> str:
     return name
 
 
-def choose_precision(wanted: str, accelerator: str, architecture: str) -> str:
+def choose_precision(wanted: str, accelerator: str, architecture: Architecture) -> str:
     """Lightning's name for a config's precision."""
-    is_recurrent = ARCHITECTURES[architecture].is_recurrent
+    is_recurrent = architecture.is_recurrent
     if accelerator == "cuda" and is_recurrent and wanted == "bf16":
         raise InputError(f"training.precision: {BF16_RNN}")
-    if wanted == "auto" and accelerator == "cuda" and not is_recurrent:
+    # A user's class may hold recurrent layers, or need float32 for reasons of its own.
+    if wanted == "auto" and accelerator == "cuda" and not (is_recurrent or architecture.code):
         wanted = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     return "bf16-mixed" if wanted == "bf16" else "32-true"
 

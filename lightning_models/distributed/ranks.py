@@ -14,11 +14,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import cloudpickle
 import torch
 
 from engine.core.errors import DivergedError, InputError, RunError
 from engine.core.signals import signal_handlers
+from engine.problems.own_code import pickled_with_code
 from lightning_models.devices.choice import choose_accelerator
 from lightning_models.runs.directory import RunDirectory
 from lightning_models.training.config import TrainConfig
@@ -74,10 +74,10 @@ def launch(config: TrainConfig, directory: RunDirectory, steps: range, progress:
 
 def _hand_over(config: TrainConfig, path: Path) -> None:
     try:
-        path.write_bytes(cloudpickle.dumps(config))  # cloudpickle handles classes from scripts.
-    except (pickle.PicklingError, TypeError) as error:
+        path.write_bytes(pickled_with_code(config))
+    except InputError as error:
         raise InputError(
-            f"problem: several devices need one that can be pickled ({error})"
+            f"problem: several devices need one that can be pickled ({error.__cause__})"
         ) from None
 
 

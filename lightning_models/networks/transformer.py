@@ -1,5 +1,7 @@
 """A causal Transformer."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,19 +20,27 @@ def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
 
 
-class _Block(nn.Module):
-    """GPT-2's block: attention and a feed-forward layer, each after its own normalisation."""
+class AttentionBlock(nn.Module):
+    """GPT-2's block: attention and any feed-forward layer, each after its own normalisation."""
 
-    def __init__(self, width: int, heads: int, feed_forward: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, feed_forward: int | None, dropout: float) -> None:
         super().__init__()
         self.heads = heads
+        self.has_feed_forward = feed_forward is not None
         self.dropout = nn.Dropout(dropout)
-        self.attention_norm = nn.LayerNorm(width)
-        self.feed_forward_norm = nn.LayerNorm(width)
+        self.attention_norm: nn.Module = nn.LayerNorm(width)
+        if feed_forward:  # Checkpoints depend on the order of the weights.
+            self.feed_forward_norm = nn.LayerNorm(width)
         self.query_key_value = nn.Linear(width, 3 * width)
         self.merge = nn.Linear(width, width)
-        self.expand = nn.Linear(width, feed_forward)
-        self.contract = nn.Linear(feed_forward, width)
+        if feed_forward:
+            self.expand = nn.Linear(width, feed_forward)
+            self.contract = nn.Linear(feed_forward, width)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return functional.scaled_dot_product_attention(
+            query, key, value, dropout_p=self.dropout.p if self.training else 0.0, is_causal=True
+        )
 
     def forward(self, hidden: Tensor, angles: Tensor | None) -> Tensor:
         projected = self.query_key_value(self.attention_norm(hidden))
@@ -39,63 +49,40 @@ class _Block(nn.Module):
         )
         if angles is not None:
             query, key = _rotated(query, angles), _rotated(key, angles)
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, dropout_p=self.dropout.p if self.training else 0.0, is_causal=True
-        )
+        attended = self.attend(query, key, value)
         hidden = hidden + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        if not self.has_feed_forward:
+            return hidden
         expanded = functional.gelu(self.expand(self.feed_forward_norm(hidden)))
         return hidden + self.dropout(self.contract(expanded))
 
 
-class Transformer(nn.Module):
-    """A causal Transformer with GPT-2's blocks. Give exactly one of `dim` and `vocabulary`.
+class BlockStack(nn.Module):
+    """An embedding with positions, some blocks of attention, and a read-out."""
 
-    Parameters
-    ----------
-    dim : int, optional
-        For regression: the dimension of the input vectors.
-    vocabulary : int, optional
-        For token sequences: the number of distinct tokens.
-    context : int
-        The most tokens that the network takes. K regression pairs make 2K - 1 tokens.
-    layers : int, default 3
-        The number of blocks.
-    width : int, default 64
-        The size of the hidden state: a multiple of `heads`, or of twice that for rotary positions.
-    heads : int, default 4
-        The number of attention heads.
-    feed_forward : int, optional
-        The inner width of the feed-forward layers. The default is 4 times `width`.
-    dropout : float, default 0
-        The dropout probability.
-    positions : {"learned", "rotary"}, default "learned"
-        The position encoding.
-    """
-
-    @check_arguments
     def __init__(
         self,
+        make_block: Callable[[], nn.Module],
         *,
-        dim: Count | None = None,
-        vocabulary: Count | None = None,
-        context: Count,
-        layers: Count = 3,
-        width: Count = 64,
-        heads: Count = 4,
-        feed_forward: Count | None = None,
-        dropout: float = 0.0,
-        positions: Positions = "learned",
+        dim: int | None,
+        vocabulary: int | None,
+        context: int,
+        layers: int,
+        width: int,
+        heads: int,
+        dropout: float,
+        positions: str,
     ) -> None:
         super().__init__()
         check_heads({"width": width, "heads": heads, "positions": positions})
         self.context = context
         self.head_width = width // heads
+        self.is_rotary = positions == "rotary"
         self.embed, self.read_out = input_and_output_layers(dim, vocabulary, width, width)
         self.positions = nn.Embedding(context, width) if positions == "learned" else None
-        sizes = width, heads, feed_forward or 4 * width, dropout
-        self.blocks = nn.ModuleList(_Block(*sizes) for _ in range(layers))
+        self.blocks = nn.ModuleList(make_block() for _ in range(layers))
         self.dropout = nn.Dropout(dropout)
-        self.norm = nn.LayerNorm(width)
+        self.norm: nn.Module = nn.LayerNorm(width)
         # GPT-2's initialisation: 0.02 at its width of 768, and less on the residual path.
         for name, weight in self.named_parameters():
             if weight.ndim == 2:
@@ -122,12 +109,64 @@ class Transformer(nn.Module):
         angles = None
         if length > self.context:
             raise InputError(f"{length} tokens exceed this network's context of {self.context}")
-        if self.positions is None:
+        if self.is_rotary:
             steps = torch.arange(0, self.head_width, 2, device=tokens.device) / self.head_width
             angles = torch.arange(length, device=tokens.device)[:, None] * 10_000**-steps
-        else:
+        if self.positions is not None:
             hidden = hidden + self.positions.weight[:length]
         hidden = self.dropout(hidden)
         for block in self.blocks:
             hidden = block(hidden, angles)
         return self.read_out(self.norm(hidden))
+
+
+class Transformer(BlockStack):
+    """A causal Transformer with GPT-2's blocks. Give exactly one of `dim` and `vocabulary`.
+
+    Parameters
+    ----------
+    dim : int, optional
+        For regression: the dimension of the input vectors.
+    vocabulary : int, optional
+        For token sequences: the number of distinct tokens.
+    context : int
+        The most tokens that the network takes. K regression pairs make 2K - 1 tokens.
+    layers : int, default 3
+        The number of blocks.
+    width : int, default 64
+        The size of the hidden state: a multiple of `heads`, or of twice that for rotary positions.
+    heads : int, default 4
+        The number of attention heads.
+    feed_forward : int, optional
+        The inner width of the feed-forward layers. The default is 4 times `width`.
+    dropout : float, default 0
+        The dropout probability.
+    positions : {"learned", "rotary", "none"}, default "learned"
+        The position encoding.
+    """
+
+    @check_arguments
+    def __init__(
+        self,
+        *,
+        dim: Count | None = None,
+        vocabulary: Count | None = None,
+        context: Count,
+        layers: Count = 3,
+        width: Count = 64,
+        heads: Count = 4,
+        feed_forward: Count | None = None,
+        dropout: float = 0.0,
+        positions: Positions = "learned",
+    ) -> None:
+        super().__init__(
+            lambda: AttentionBlock(width, heads, feed_forward or 4 * width, dropout),
+            dim=dim,
+            vocabulary=vocabulary,
+            context=context,
+            layers=layers,
+            width=width,
+            heads=heads,
+            dropout=dropout,
+            positions=positions,
+        )

@@ -1,5 +1,6 @@
 """A run directory: its config, its checkpoints, and the network that they make."""
 
+import copy
 import itertools
 import json
 import re
@@ -22,17 +23,15 @@ from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, user_path
 from engine.core.io.results import check_format
 from engine.core.signals import deferred_signals
+from engine.problems.own_code import CodeLike
 from engine.problems.table import ProblemTable
 from engine.version import __version__
 from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
-from lightning_models.devices.generators import seed_generators
+from lightning_models.devices.generators import restored_generators, seed_generators
 from lightning_models.runs.checkpoints import load_tensors
 from lightning_models.runs.metrics import Rows, read_metrics
-from lightning_models.training.config import (
-    TrainConfig,
-    first_difference,
-    restore_train_config,
-)
+from lightning_models.training.config import TrainConfig, first_difference
+from lightning_models.training.loading import restore_train_config
 
 FORMAT_VERSION = 1
 # A checkpoint's keys for the config that trained it, and for the metrics so far.
@@ -41,9 +40,32 @@ ROWS = "iclbayes_metrics"
 
 
 def build_network(config: TrainConfig) -> nn.Module:
-    sizes = dict(config.run.network)
-    network: nn.Module = config.architecture.build(config.problem.inputs, sizes, config.context)
+    settings, inputs = config.run.network, dict(config.problem.inputs)
+    if "dim" in inputs:
+        inputs["dim"] = config.layout.width(inputs["dim"])
+    network = config.architecture.build(inputs, copy.deepcopy(dict(settings)), config.context)
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"network: {settings.architecture} gave {quoted(network)}, not a torch module"
+        )
+    if settings.tokens:
+        vars(network)["token_layout"] = settings.tokens
+    if not hasattr(network, "context"):
+        vars(network)["context"] = config.context
     return network
+
+
+def empty_network(config: TrainConfig) -> nn.Module:
+    """A network whose weights are to be counted or replaced. It leaves the generators alone."""
+    if config.architecture.takes_options:  # It may have tensors that no checkpoint holds.
+        with restored_generators():
+            return initial_network(config)
+    with torch.device("meta"):  # There, initialising takes no time.
+        return build_network(config)
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(weight.numel() for weight in network.parameters())
 
 
 def initial_network(config: TrainConfig) -> nn.Module:
@@ -163,7 +185,12 @@ class RunDirectory:
     def check_same_run(self, stored: TrainConfig, wanted: TrainConfig, remedy: str) -> None:
         if key := wanted.first_difference(stored):
             what = "data= callable, or none" if key == "own_data" else key
+            if key.endswith(".code"):
+                what = f"version of the code of its {key.removesuffix('.code')}"
             raise InputError(f"{self.folder}: holds a run with another {what}; {remedy}")
+        before, now = (each.record().get("problem_code") for each in (stored, wanted))
+        if before and now and before != now:
+            warn(f"{self.folder}: the code of its problem is not that which it was trained with")
 
     @deferred_signals()
     def set_aside(self) -> Path:
@@ -210,6 +237,7 @@ def load_run(
     folder: PathLike,
     step: Integer | None = None,
     *,
+    code: CodeLike = None,
     accelerator: str = "cpu",
 ) -> Run:
     """Load a trained network from a run directory.
@@ -220,6 +248,8 @@ def load_run(
         A run directory written by `train`.
     step : int, optional
         The step of a saved snapshot. The default is the last checkpoint.
+    code : str, path, module or mapping, optional
+        Supplies the network's class, if it is your own. See docs/own-code.md.
     accelerator : {"cpu", "auto", "cuda", "mps"}, default "cpu"
         The device to put the network on. "auto" is CUDA if available, or else the CPU.
 
@@ -229,7 +259,7 @@ def load_run(
         The network in evaluation mode, with its step and its config.
     """
     directory = RunDirectory(folder)
-    config = directory.read_config(problems)
+    config = directory.read_config(problems if code is None else problems.with_code(code))
     steps = directory.snapshot_steps()
     if step is None and not directory.last.exists():
         raise InputError(f"{folder}: has no checkpoint yet; train it further")
@@ -244,12 +274,10 @@ def load_run(
 
 
 def network_of(checkpoint: dict[str, Any], config: TrainConfig, path: Path) -> nn.Module:
-    # On this device, initialising takes no time and no draws from the user's generator.
-    with torch.device("meta"):
-        network = build_network(config)
+    network = empty_network(config)
     weights = {k.removeprefix("network."): v for k, v in checkpoint["state_dict"].items()}
     try:
-        network.load_state_dict(weights, assign=True)
+        network.load_state_dict(weights, assign=not config.architecture.takes_options)
     except RuntimeError:
         raise InputError(f"{path}: does not fit the network that run.json describes") from None
     return network

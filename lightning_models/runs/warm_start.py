@@ -47,8 +47,9 @@ def starting_run(config: TrainConfig) -> Run:
 def _shape(config: TrainConfig) -> dict[str, object]:
     """All that gives the weights their meaning."""
     network = config.run.network
-    shape = {f"network.{key}": value for key, value in network if key != "dropout"}
-    if "positions" in config.architecture.keys and network.positions == "learned":
+    shape = {f"network.{key}": value for key, value in network if key not in ("dropout", "code")}
+    shape["network.tokens"] = network.tokens or "interleaved"
+    if config.context and network.positions != "rotary":
         shape["data.length"] = config.run.data.length
     return shape | {f"the problem's {key}": size for key, size in config.problem.inputs.items()}
 

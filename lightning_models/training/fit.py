@@ -59,15 +59,18 @@ def build_module(config: TrainConfig, steps: int) -> RegressionModule | TokenMod
 def trainer_options(config: TrainConfig, launcher: Launcher | None = None) -> dict[str, Any]:
     """Trainer options for the config's devices and gradients, with Lightning's output off."""
     device = config.run.device
-    architecture = config.run.network.architecture
     count = launcher.ranks_per_node if launcher else device.count
     accelerator = choose_accelerator(device.accelerator, count)
+    # A network that is not ours may have weights that a step does not use.
+    ddp = "ddp_find_unused_parameters_true" if config.architecture.takes_options else "ddp"
     return {
         "accelerator": accelerator,
         "devices": count,
         "num_nodes": launcher.nodes if launcher else 1,
-        "strategy": "ddp" if launcher or count > 1 else "auto",
-        "precision": choose_precision(config.run.training.precision, accelerator, architecture),
+        "strategy": ddp if launcher or count > 1 else "auto",
+        "precision": choose_precision(
+            config.run.training.precision, accelerator, config.architecture
+        ),
         "accumulate_grad_batches": device.accumulate,
         "gradient_clip_val": config.run.training.clip or None,
         "enable_checkpointing": False,

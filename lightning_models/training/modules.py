@@ -16,7 +16,7 @@ from engine.core.io.arrays import to_numpy
 from engine.problems.inputs import Tokens, Vectors
 from lightning_models.devices.choice import BF16_RNN
 from lightning_models.devices.generators import restored_generators
-from lightning_models.networks.layouts import interleave
+from lightning_models.networks.layouts import layout_of
 from lightning_models.networks.lstm import LSTM
 from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import as_logits, token_network
@@ -43,7 +43,8 @@ def _without_ones(shape: Sequence[int]) -> list[int]:
 
 def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
     """A regression network's prediction for each x."""
-    tokens = interleave(x, y)
+    layout = layout_of(network)
+    tokens = layout.tokens_of(x, y)
     output, (batch, length) = network(tokens), tokens.shape[:2]
     if not isinstance(output, Tensor):
         raise InputError(
@@ -57,7 +58,7 @@ def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             f"as ({batch}, {length}) or ({batch}, {length}, 1). End it with nn.Linear(width, 1), "
             "applied at every position"
         )
-    return output.reshape(batch, length)[:, ::2].float()
+    return output.reshape(batch, length)[:, :: layout.stride].float()
 
 
 def token_logits(network: nn.Module, tokens: Tensor) -> Tensor:
@@ -270,7 +271,8 @@ class RegressionModule(_Module):
     ----------
     network : torch.nn.Module
         A causal network from tokens (batch, 2K - 1, d) to one number per position. The tokens
-        alternate between x and [y, 0, ..., 0], and predictions are read at each x.
+        alternate between x and [y, 0, ..., 0], and predictions are read at each x. With the
+        attribute `token_layout = "paired"`, it gets K tokens of size 2d + 1 instead.
     learning_rate : float, default 1e-3
         The learning rate at the end of the warm-up.
     weight_decay : float, default 0

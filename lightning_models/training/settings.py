@@ -7,14 +7,16 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from engine.core.config.options import Options
 from engine.core.config.schema import Section, checked
 from engine.core.config.value_types import Choice, Integer, IntegerSet, Number, Seed, Switch
 from engine.core.resources import Threads
+from engine.problems.chosen_predictors import Names
 from lightning_models.networks.architectures import ARCHITECTURES
+from lightning_models.networks.layouts import LAYOUTS
 
-ArchitectureName = Choice[Literal[*ARCHITECTURES]]  # type: ignore[valid-type]
 Schedule = Choice[Literal["constant", "linear", "cosine"]]
-Positions = Choice[Literal["learned", "rotary"]]
+Positions = Choice[Literal["learned", "rotary", "none"]]
 Optimizer = Choice[Literal["adamw", "muon"]]
 Accelerator = Choice[Literal["auto", "cpu", "cuda", "mps"]]
 Target = Choice[Literal["sampled", "noiseless"]]
@@ -25,8 +27,19 @@ Increment = Annotated[Integer, Field(ge=0, le=10**6)]
 Amount = Annotated[Number, Field(ge=0, le=1e30)]
 
 
+def _architecture_name(name: Any) -> Any:
+    """Ours may be written in any case, and a user's class keeps its own."""
+    if not isinstance(name, str):
+        return name
+    ours = name.strip().lower().replace("_", "-")
+    return ours if ours in ARCHITECTURES else name.strip()
+
+
 class NetworkSettings(Section):
-    architecture: ArchitectureName = Field(default="transformer", description="The kind of network")
+    architecture: Annotated[str, BeforeValidator(_architecture_name)] = Field(
+        default="transformer",
+        description=f"{', '.join(f'`{name}`' for name in ARCHITECTURES)}, or a class of yours",
+    )
     layers: Integer = Field(default=3, ge=1, le=1000, description="Number of layers")
     width: Size = Field(default=64, description="Features in the hidden state")
     heads: Size = Field(default=4, description="A Transformer's attention heads")
@@ -39,6 +52,15 @@ class NetworkSettings(Section):
     )
     positions: Positions = Field(default="learned", description="A Transformer's position encoding")
     dropout: Number = Field(default=0.0, ge=0, le=0.99, description="Dropout probability")
+    tokens: Choice[Literal[*LAYOUTS]] | None = Field(  # type: ignore[valid-type]
+        default=None, description="Vectors: how pairs become tokens. `interleaved` if left out"
+    )
+    options: Options | None = Field(
+        default=None, description="Arguments of your class, or keys of a Hugging Face config"
+    )
+    code: str | None = Field(
+        default=None, description="The digest of your class. A run fills it in"
+    )
 
 
 class DataSettings(Section):
@@ -137,7 +159,7 @@ class DeviceSettings(Section):
         default=1, ge=1, le=64, description="Devices or CPU processes. Over 1 uses DDP"
     )
     threads: Threads | None = Field(
-        default=None, description="CPU threads in all. Every core if left out"
+        default=None, description="CPU threads in all. `OMP_NUM_THREADS` or every core if left out"
     )
     accumulate: Size = Field(default=1, description="Parts that each device splits its batch into")
     compile: Switch = Field(default=False, description="Use `torch.compile`, for Transformers")
@@ -186,7 +208,9 @@ class CompareSettings(Section):
     prompts: Annotated[Integer, Field(ge=2, le=10**8)] | None = None
     seed: Seed | None = None
     checkpoints: Switch = True
+    predictors: Names | None = None
 
 
 class SweptComparison(Section):
     compare: CompareSettings = CompareSettings()
+    predictors: Names | None = None  # As in a sweep of `evaluate`. It means `compare.predictors`.

@@ -7,27 +7,32 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 import xarray as xr
 
 from engine.core.config.documents import to_json
-from engine.core.config.layers import ConfigLayer, merge, read_layer
+from engine.core.config.layers import ConfigLayer, MergeRules, merge, read_layer
+from engine.core.config.schema import flattened
 from engine.core.config.stack import Stack
 from engine.core.errors import BusyError, InputError
 from engine.core.progress import LOG
+from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors
 from engine.problems.protocol import applicable_options
+from engine.problems.recorded import NamedProblem
 from engine.problems.table import ProblemTable
-from lightning_models.analysis.compare import compare, comparison_of
+from lightning_models.analysis.comparison import Comparison, comparison_of
 from lightning_models.devices.choice import choose_accelerator, claim_gpus
 from lightning_models.runs.checkpoints import load_tensors
-from lightning_models.runs.directory import RunDirectory, build_network
+from lightning_models.runs.directory import RunDirectory, count_parameters, empty_network
 from lightning_models.runs.warm_start import with_start_pinned
-from lightning_models.training.config import TrainConfig, given_train_settings, load_train_config
+from lightning_models.training.config import TrainConfig
 from lightning_models.training.fit import build_data, total_steps
+from lightning_models.training.loading import given_train_settings, load_train_config
 from lightning_models.training.settings import SweptComparison
 from lightning_models.training.timing import time_steps
 from lightning_models.training.train import check_can_run, train_resolved, with_draws
 
+_COMPARISON_KEYS = tuple(SweptComparison.model_fields)
+_COMPARED_KEYS = "network.architecture", "training.", "data."
 _SECONDS_TIMED = 0.5
 _SECONDS_BETWEEN_TRIES = 2
 _seconds_per_step: dict[str, float] = {}  # By the sizes that it depends on.
@@ -37,6 +42,7 @@ _seconds_per_step: dict[str, float] = {}  # By the sizes that it depends on.
 class Training:
     config: TrainConfig
     options: Mapping[str, Any]  # Of `compare`.
+    predictors: ChosenPredictors
     steps: int
     documents: Mapping[str, Any]  # The checksum of any fixed documents.
 
@@ -47,7 +53,19 @@ class Training:
     @property
     def identity(self) -> Mapping[str, Any]:
         options = {"checkpoints": True, **self.options}
-        return {"run": self.run_identity, "documents": self.documents, "compare": options}
+        problem = self.config.problem
+        code = problem.supplied.digest if isinstance(problem, NamedProblem) else None
+        scoring = {"compare": options, "predictors": self.predictors.identity, "code": code}
+        return {"run": self.run_identity, "documents": self.documents, **scoring}
+
+    @property
+    def left_out(self) -> Mapping[str, str]:
+        return self.config.left_out
+
+    @property
+    def training_settings(self) -> Mapping[str, Any]:
+        settings = flattened(self.config.run).items()
+        return {key: value for key, value in settings if key.startswith(_COMPARED_KEYS)}
 
     def is_trained(self, folder: Path) -> bool:
         try:
@@ -66,8 +84,17 @@ class Training:
                 break
             except BusyError:  # By a point that shares it, or by a worker of a killed sweep.
                 time.sleep(_SECONDS_BETWEEN_TRIES)
-        places: dict[str, Any] = {"accelerator": device.accelerator, "threads": device.threads}
-        return compare(config.problems, folder, **self.options, **places, progress=progress)
+        options = dict(self.options)
+        comparison = Comparison(
+            config.problems,
+            options,
+            self.predictors,
+            checkpoints=options.pop("checkpoints", True),
+            accelerator=device.accelerator,
+            threads=device.threads,
+            progress=progress,
+        )
+        return comparison.of_one(folder)
 
     def cost(self, folder: Path, threads: int) -> tuple[float, float]:
         config, last = self._on(threads), RunDirectory(folder).last
@@ -82,8 +109,7 @@ class Training:
         if sizes not in _seconds_per_step:
             _seconds_per_step[sizes] = _time_a_step(config)
         done = load_tensors(last)["global_step"] if last.exists() else 0
-        with torch.device("meta"):
-            weights = sum(each.numel() for each in build_network(config).parameters())
+        weights = count_parameters(empty_network(config))
         seconds = (self.steps - done) * _seconds_per_step[sizes]
         return seconds, 4 * weights * (3 + run.training.snapshots)
 
@@ -104,23 +130,28 @@ def _time_a_step(config: TrainConfig) -> float:
 
 
 def _comparison_layer(stack: Stack) -> ConfigLayer:
-    return merge(read_layer(SweptComparison, each) for each in stack.only(["compare"]))
+    rules = MergeRules([("compare.predictors", "predictors")])
+    layers = (read_layer(SweptComparison, each, rules) for each in stack.only(_COMPARISON_KEYS))
+    return merge(layers, rules)
 
 
 def given_sweep_settings(problems: ProblemTable, stack: Stack) -> dict[str, Any]:
     return (
-        given_train_settings(problems, stack.without(["compare"]))
+        given_train_settings(problems, stack.without(_COMPARISON_KEYS))
         | _comparison_layer(stack).as_config()
     )
 
 
 def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
     """Check a point's config, its data and its comparison's options, before anything trains."""
-    config = load_train_config(problems, stack.without(["compare"]))
+    config = load_train_config(problems, stack.without(_COMPARISON_KEYS))
     config = with_start_pinned(with_draws(config, None), None)
     comparison = _comparison_layer(stack)
     options = comparison.section("compare.")
-    applicable_options(comparison_of(config.problem), **{**options, "checkpoints": None})
+    names = options.pop("predictors", comparison.values.get("predictors"))
+    predictors, function = choose_predictors(problems.code, names), comparison_of(config.problem)
+    predictors.options_for(function, config.problem)
+    applicable_options(function, **{**options, "checkpoints": None})
     length = config.run.data.length
     for key, last in (("k", max(options.get("k", [0]))), ("length", options.get("length", 0))):
         if config.context and last >= length:
@@ -130,4 +161,4 @@ def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
     # The workers may have GPUs that this machine lacks.
     check_can_run(config.on_device(accelerator="cpu"), config.run.device.count)
     data = build_data(config)
-    return Training(config, options, total_steps(config, data), data.state_dict())
+    return Training(config, options, predictors, total_steps(config, data), data.state_dict())

@@ -2,13 +2,12 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-import torch
 import xarray as xr
 
 from engine.core.config.layers import overridden
@@ -20,7 +19,9 @@ from engine.core.io.paths import PathLike, check_name_fits, make_folder
 from engine.core.io.results import labelled
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import check_memory, thread_limit
+from engine.problems.own_code import CodeLike
 from engine.problems.protocol import Problem
+from engine.problems.recorded import RecordedProblem
 from engine.problems.table import ProblemTable
 from lightning_models.devices.choice import (
     choose_accelerator,
@@ -34,18 +35,19 @@ from lightning_models.distributed.launchers import (
 )
 from lightning_models.distributed.ranks import launch
 from lightning_models.runs.checkpoints import load_tensors
-from lightning_models.runs.directory import RunDirectory, build_network, network_of
+from lightning_models.runs.directory import (
+    RunDirectory,
+    count_parameters,
+    empty_network,
+    network_of,
+)
 from lightning_models.runs.metrics import METRICS, Rows, read_metrics
 from lightning_models.runs.warm_start import with_start_pinned
-from lightning_models.training.config import (
-    FLAG_KEYS,
-    TrainConfig,
-    changed_train_config,
-    first_difference,
-    load_train_config,
-)
+from lightning_models.training.config import TrainConfig, first_difference
 from lightning_models.training.data import ProblemData, check_split
 from lightning_models.training.fit import build_data, fit, total_steps
+from lightning_models.training.loading import FLAG_KEYS, changed_train_config, load_train_config
+from lightning_models.training.loggers import checked_loggers, logging_to
 from lightning_models.training.settings import Steps
 
 _LONG_NAMES = {
@@ -65,15 +67,17 @@ def train(
     folder: PathLike,
     *,
     problem: Problem | None = None,
+    code: CodeLike = None,
     data: Callable[..., Any] | None = None,
     preset: str | None = None,
     max_steps: Steps | None = None,
     accelerator: str | None = None,
     devices: int | str | None = None,
     threads: int | str | None = None,
+    logger: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Train a Transformer or an LSTM in a run directory, or resume the run that is there.
+    """Train a network in a run directory, or resume the run that is there.
 
     Parameters
     ----------
@@ -85,6 +89,8 @@ def train(
     problem : Problem, optional
         Your own problem, which replaces the preset's. A run stores its settings but not its code,
         so pass it again to resume. See docs/problems.md.
+    code : str, path, module or mapping, optional
+        Supplies the problem and the network that the config names. See docs/own-code.md.
     data : callable, optional
         For regression: draws the sequences in place of the prior. It maps (rng, prompts, length)
         to `Prompts` or a pair (x, y), as in `evaluate`. Pass it again to resume.
@@ -100,6 +106,8 @@ def train(
         Under torchrun or srun, the launcher sets the number.
     threads : int, optional
         Replaces `device.threads`, the total number of CPU threads.
+    logger : pytorch_lightning.loggers.Logger, or a list of them, optional
+        Also gets the run's settings, and each row of its metrics.
     progress : bool, default True
         Whether to report progress: a bar on a terminal, or else a log line now and then.
 
@@ -111,6 +119,7 @@ def train(
         tokens. Under a launcher, ranks after the first also get the attribute `rank`.
     """
     check_name_fits(folder)
+    problems, loggers = problems.with_code(code), checked_loggers(logger)
     directory = RunDirectory(folder)
     stored = directory.read_config(problems) if directory.record.exists() else None
     if problem is None and hasattr(config, "training_batch"):
@@ -120,6 +129,9 @@ def train(
         FLAG_KEYS, preset=preset, accelerator=accelerator, devices=devices, threads=threads
     )
     has_config = (config.config if isinstance(config, ChangedConfig) else config) is not None
+    recorded = stored.problem if stored and directory.last.exists() else None
+    if isinstance(recorded, RecordedProblem) and problem is not None:
+        problem = recorded.restored(problems.code, problem)
     if stored and not has_config and stack.get("preset") is None:
         wanted = changed_train_config(stored, stack, problem)
     else:
@@ -127,7 +139,7 @@ def train(
     if data is not None:
         wanted = wanted.with_data(data, stored.own_data if stored else None)
     with kept_if_interrupted(lambda: _saved_so_far(directory)):
-        return train_resolved(wanted, directory, max_steps, progress)
+        return train_resolved(wanted, directory, max_steps, progress, loggers)
 
 
 def _saved_so_far(directory: RunDirectory) -> str | None:
@@ -137,7 +149,11 @@ def _saved_so_far(directory: RunDirectory) -> str | None:
 
 
 def train_resolved(
-    wanted: TrainConfig, directory: RunDirectory, max_steps: int | None, progress: bool
+    wanted: TrainConfig,
+    directory: RunDirectory,
+    max_steps: int | None,
+    progress: bool,
+    loggers: Sequence[Any] = (),
 ) -> xr.Dataset:
     has_begun = directory.last.exists() and directory.record.exists()
     resumed = directory.read_config(wanted.problems) if has_begun else None
@@ -146,10 +162,10 @@ def train_resolved(
     meeting = joined(os.path.realpath(directory.folder), choose_accelerator(device.accelerator))
     with nullcontext() if device.ignore_launcher else meeting as launcher:
         if launcher:
-            return _train_as_a_rank(wanted, directory, max_steps, progress, launcher)
+            return _train_as_a_rank(wanted, directory, max_steps, progress, launcher, loggers)
     batches, total = _prepare(wanted, device.count, 1)
     with _locked_steps(wanted, directory, batches, total, max_steps) as steps:
-        with without_launcher_variables():
+        with without_launcher_variables(), logging_to(loggers, wanted, directory, steps):
             if steps and device.count > 1:
                 launch(wanted, directory, steps, progress)
             elif steps:
@@ -163,6 +179,7 @@ def _train_as_a_rank(
     max_steps: int | None,
     progress: bool,
     launcher: Launcher,
+    loggers: Sequence[Any],
 ) -> xr.Dataset:
     """The first rank holds the lock and writes. The others read only the checkpoint, to resume."""
     first, *others = launcher.together(wanted.fingerprint)
@@ -177,7 +194,8 @@ def _train_as_a_rank(
         if steps and steps.start:
             launcher.together(lambda: _check_sees(directory, steps.start))
         if steps:
-            with lost_ranks_as_errors():
+            own_loggers = loggers if launcher.is_first else ()
+            with lost_ranks_as_errors(), logging_to(own_loggers, wanted, directory, steps):
                 fit(wanted, batches, directory, steps, progress and launcher.is_first, launcher)
         rows = launcher.together(lambda: launcher.is_first and _rows(wanted, directory))[0]
     metrics = _metrics(rows, wanted)
@@ -269,14 +287,13 @@ def _clear_for_a_new_start(directory: RunDirectory) -> None:
 def check_can_run(config: TrainConfig, ranks_per_node: int, nodes: int = 1) -> None:
     run = config.run
     accelerator = choose_accelerator(run.device.accelerator, ranks_per_node)
-    choose_precision(run.training.precision, accelerator, run.network.architecture)
+    choose_precision(run.training.precision, accelerator, config.architecture)
     check_split(
         run.data.batch_size, run.data.validation_size, ranks_per_node * nodes, run.device.accumulate
     )
     if run.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise InputError("tensorboard: that package is missing; pip install tensorboard")
-    with torch.device("meta"):
-        weights = sum(weight.numel() for weight in build_network(config).parameters())
+    weights = count_parameters(empty_network(config))
     check_memory(16 * weights, f"a network of {weights:,} weights")
 
 

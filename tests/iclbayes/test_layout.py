@@ -21,7 +21,7 @@ LAYERS = {
     SCORING: [CORE, PROBLEMS],
     REGRESSION: [*SHARED, SIMD],
     POOLS: [*SHARED, SIMD],
-    SWEEPS: [CORE, SIMD, REGRESSION],
+    SWEEPS: [CORE, SIMD, PROBLEMS, REGRESSION],
     "hmm_ginc": [*SHARED, SIMD],
     "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION],

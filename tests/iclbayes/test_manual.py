@@ -10,11 +10,15 @@ import jupytext
 import pytest
 
 import iclbayes
+from engine.core.config.stack import ChangedConfig
 from iclbayes.result_kinds import KINDS
 from tests import key_tables, tiny_results
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CONFIGS = sorted((ROOT / "examples").glob("*.yaml"))
+# A file with a config of the same name holds that config's code.
+SCRIPTS = [p for p in sorted(ROOT.glob("examples/*.py")) if p.with_suffix(".yaml") not in CONFIGS]
 ENVIRONMENT = {
     **os.environ,
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
@@ -40,7 +44,8 @@ def test_a_pages_snippets_run_and_its_links_resolve(page, tmp_path):
         succeeds(sys.executable, "-c", "".join(code), folder=tmp_path)
     for text in snippets(page, "yaml"):
         (tmp_path / "c.yaml").write_text(text)
-        assert iclbayes.plan_sweep(tmp_path / "c.yaml", prompts=2).points
+        code = ROOT / "examples/own_code.py" if page.name == "own-code.md" else None
+        assert iclbayes.plan_sweep(tmp_path / "c.yaml", code=code, prompts=2).points
     prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
     for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
         target = page.parent / name if name else page
@@ -50,7 +55,7 @@ def test_a_pages_snippets_run_and_its_links_resolve(page, tmp_path):
             assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 @pytest.mark.slow
 def test_an_example_runs(script, tmp_path):
     succeeds(sys.executable, script, "20", folder=tmp_path)
@@ -62,9 +67,13 @@ def test_the_tutorial_opens_as_a_notebook():
     assert kinds == ["markdown", "code"] * 6 + ["markdown"]
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda p: p.name)
-def test_an_example_sweep_runs(config):
-    assert iclbayes.plot(iclbayes.sweep(config, prompts=64)).axes
+@pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
+def test_an_example_sweep_runs(config, tmp_path):
+    script = config.with_suffix(".py")
+    briefly = {"training.steps": 1, "compare.checkpoints": False, "data.validation_size": 8}
+    changed = ChangedConfig(config, briefly) if "run: train" in config.read_text() else config
+    code = script if script.exists() else None
+    assert iclbayes.plot(iclbayes.sweep(changed, tmp_path / "out.nc", code=code, prompts=64)).axes
 
 
 @pytest.mark.parametrize("page", key_tables.PAGES)

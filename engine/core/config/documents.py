@@ -79,9 +79,10 @@ def in_sections(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
     tree = {key: value for key, value in settings.items() if "." not in str(key)}
     for key, value in settings.items():
         section, dot, rest = str(key).partition(".")
-        if not dot or (value is None and section in tree):
-            continue
         inner = {} if tree.get(section) is None else tree[section]
+        is_set = not isinstance(inner, Mapping) or rest in inner
+        if not dot or (value is None and is_set):
+            continue
         if not isinstance(inner, Mapping) or inner.get(rest) is not None:
             raise MismatchError(
                 prefix + key, f"is also set under {prefix + section!r}; give it once"

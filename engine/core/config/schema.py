@@ -59,6 +59,8 @@ def flattened(section: Section, prefix: str = "", only_given: bool = False) -> d
             continue
         if isinstance(value, Section):
             values.update(flattened(value, f"{prefix}{name}.", only_given))
+        elif isinstance(value, dict):  # An open section, whose values may be None.
+            values.update({f"{prefix}{name}.{key}": each for key, each in value.items()})
         elif value is not None:
             values[prefix + name] = value
     return values

@@ -75,7 +75,7 @@ class NameList:
         names = re.findall(r"[^\s,]+", value) if isinstance(value, str) else as_list(value)
         if not all(isinstance(name, str) for name in names):
             raise InputError(f"expected names, such as ridge,lasso; got {quoted(value)}")
-        return list(dict.fromkeys(name.strip().lower().replace("-", "_") for name in names))
+        return list(dict.fromkeys(str(name).strip() for name in names))
 
 
 @dataclass(frozen=True)

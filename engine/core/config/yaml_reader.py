@@ -18,6 +18,10 @@ MAX_VALUES = 1_500_000  # Counted after aliases are expanded.
 _SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class Unquoted(str):
+    """Text that stood without quotes. Where no schema gives its type, it may be a number."""
+
+
 class _Loader(_SafeLoader):
     """Composes nodes in Python, so that the limits are checked before they are exceeded."""
 
@@ -37,6 +41,10 @@ class _Loader(_SafeLoader):
         self.anchors: dict[str, yaml.Node] = {}
         self.anchor_sizes: dict[str, int] = {}
         self.depth = self.value_count = 0
+
+    def construct_scalar(self, node: Any) -> Any:
+        text = super().construct_scalar(node)
+        return text if node.style else Unquoted(text)
 
     def error(self, place: Any, message: str) -> InputError:
         return InputError(f"{self.source}, line {place.start_mark.line + 1}: {message}")

@@ -16,7 +16,10 @@ def to_numpy(values: Any) -> Any:
     Masked entries become NaN, which every caller refuses.
     """
     if isinstance(values, list | tuple):
-        return [item if type(item) in (float, int, str) else to_numpy(item) for item in values]
+        return [
+            item if type(item) in (float, int) or isinstance(item, str) else to_numpy(item)
+            for item in values
+        ]
     if hasattr(values, "detach"):
         tensor = values.detach().cpu()
         return (tensor.double() if tensor.is_floating_point() else tensor).numpy()

@@ -40,7 +40,7 @@ def default_prior(prior: Prior) -> Iterator[None]:
         _evaluated_prior.reset(token)
 
 
-def _under_prior(prior: PriorLike, make: Callable[[Prior], Predictor]) -> Predictor:
+def under_prior(prior: PriorLike, make: Callable[[Prior], Predictor]) -> Predictor:
     """Return `make(prior)`. If the prior is None, each call looks it up: see `default_prior`."""
     if prior is not None:
         return make(load_prior(prior))
@@ -94,7 +94,7 @@ def bayes_predictor(prior: PriorLike = None, *, threads: int | str | None = None
     array([0.39, 1.91])
     """
     cores = None if threads is None else thread_count(threads)
-    return _under_prior(prior, partial(_bayes, threads=cores))
+    return under_prior(prior, partial(_bayes, threads=cores))
 
 
 def discrete_mmse(prior: PriorLike = None) -> Predictor:
@@ -113,7 +113,7 @@ def discrete_mmse(prior: PriorLike = None) -> Predictor:
     callable
         Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
     """
-    return _under_prior(
+    return under_prior(
         prior,
         lambda model: BayesPredictor(replace(model, sigma_mu=0.0, sigma_w=0.0, w_covariance=None)),
     )
@@ -138,7 +138,7 @@ def ridge(prior: PriorLike = None, *, penalty: Ratio | None = None) -> Predictor
         Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
     """
     if penalty is None:
-        return _under_prior(prior, _ridge_for_prior)
+        return under_prior(prior, _ridge_for_prior)
     if 0 < penalty < MAX_SCALE**-2:
         raise InputError(f"penalty: expected 0 or at least {MAX_SCALE**-2:g}, got {penalty}")
     return _ridge(sigma_w=1.0, sigma_y=penalty**0.5) if penalty else least_squares()

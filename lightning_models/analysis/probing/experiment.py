@@ -21,7 +21,7 @@ from engine.core.io.results import labelled
 from engine.core.progress import Bar, progress_bar
 from engine.core.resources import check_memory
 from engine.problems.inputs import inputs_of, takes_vectors, warn_of_a_leak
-from engine.problems.recorded import RecordedProblem
+from engine.problems.own_code import CodeLike
 from engine.problems.table import ProblemTable
 from lightning_models.analysis.probing.layers import Layers, rows_of
 from lightning_models.analysis.probing.patching import MIN_PAIRS, matched_pairs, patch_effects
@@ -31,7 +31,6 @@ from lightning_models.devices.choice import device_record, out_of_memory_as_erro
 from lightning_models.devices.generators import restored_generators, seed_generators
 from lightning_models.devices.torch_settings import torch_settings
 from lightning_models.networks.adapters import TokenPredictor, regression_predictor
-from lightning_models.networks.hugging_face import context_of
 from lightning_models.networks.token_network import ShiftedTokens
 from lightning_models.runs.directory import initial_network
 
@@ -67,6 +66,7 @@ def probe(
     network: PathLike | nn.Module | Mapping[int, Any],
     problem: Any = None,
     *,
+    code: CodeLike = None,
     layers: str | Sequence[str] | None = None,
     offset: int | str | None = None,
     vocabulary: int | str | None = None,
@@ -89,6 +89,8 @@ def probe(
         Anything that `load_problem` accepts. It gives the prompts' distribution and the beliefs,
         and not their sizes or seed. A network of your own needs it. For a run, the default is the
         problem that it was trained on.
+    code : str, path, module or mapping, optional
+        Supplies a run's own problem and network. See docs/own-code.md.
     layers : str or sequence of str, optional
         Names from `named_modules()`, of layers that give (batch, tokens, width). The default is
         the embedding, each block, and what follows them before the read-out.
@@ -111,7 +113,7 @@ def probe(
     accelerator : {"auto", "cpu", "cuda", "mps"}, default "auto"
         Where to run a network that is loaded from files.
     threads : int, optional
-        The number of CPU threads. The default is every available core.
+        The number of CPU threads. The default is `OMP_NUM_THREADS`, or every available core.
     progress : bool, default True
         Whether to report progress on standard error.
 
@@ -122,6 +124,7 @@ def probe(
         `patch_effect` and `probe_patch_effect` (network, layer). Each has a 95% interval from
         `_low` to `_high`. docs/probes.md explains them.
     """
+    problems = problems.with_code(code)
     ids = {"offset": offset, "vocabulary": vocabulary}
     with out_of_memory_as_error():
         source = open_source(problems, network, problem, ids, checkpoints, accelerator)
@@ -147,13 +150,11 @@ def probe(
 
 def _problem_for_a_run(problems: ProblemTable, source: Source, given: Any) -> Any:
     if given is None:
-        if isinstance(source.problem, RecordedProblem):
-            source.problem.refuse()
         if source.config and source.config.own_data:
             raise InputError(
                 "problem: this run was trained on your own prompts; name one to probe on"
             )
-        return source.problem
+        return source.own_problem(problems)
     problem = problems.load(given)
     if dict(problem.inputs) != dict(source.problem.inputs):
         raise InputError(
@@ -165,9 +166,7 @@ def _problem_for_a_run(problems: ProblemTable, source: Source, given: Any) -> An
 
 def _length(source: Source, wanted: int | None) -> int:
     has_vectors = takes_vectors(source.problem)
-    limit = context_of(source.network)
-    if limit and has_vectors:
-        limit = (limit + 1) // 2
+    limit = source.longest
     if wanted and limit and wanted > limit:
         raise InputError(f"length: is {wanted:,}; this network's context holds up to {limit:,}")
     # A training sequence's last token is only a target.

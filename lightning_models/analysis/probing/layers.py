@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from engine.core.errors import InputError, unknown, warn
 from engine.problems.protocol import Arrays
 from lightning_models.networks.adapters import as_tensors
-from lightning_models.networks.layouts import interleave
+from lightning_models.networks.layouts import layout_of
 from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import ShiftedTokens
 
@@ -67,7 +67,7 @@ class Layers:
     def states(self, batch: Arrays) -> Arrays:
         """Each layer's outputs (rows, positions, width)."""
         found = {}
-        stride = 1 if "tokens" in batch else 2
+        stride = 1 if "tokens" in batch else layout_of(self.network).stride
 
         def keep(name: str, output: Tensor) -> None:
             # Copy in two steps, since a copy from MPS straight to float64 can silently fail.
@@ -109,7 +109,7 @@ def rows_of(batch: Arrays, rows: Any) -> Arrays:
 def _inputs(network: nn.Module, batch: Arrays) -> Tensor:
     if "tokens" in batch:
         return as_tensors(network, batch["tokens"])[0]
-    return interleave(*as_tensors(network, batch["x"], batch["y"]))
+    return layout_of(network).tokens_of(*as_tensors(network, batch["x"], batch["y"]))
 
 
 def _on_the_state(hook: _Hook, module: nn.Module, inputs: Any, output: Any) -> Any:

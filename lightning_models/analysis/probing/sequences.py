@@ -11,6 +11,7 @@ from engine.core.resources import check_memory
 from engine.core.seeds import TEST, generator
 from engine.problems import batches
 from engine.problems.protocol import Arrays
+from engine.problems.recorded import name_of
 from engine.scoring.read_outs import (
     LEAST_VARIANCE,
     ReadOut,
@@ -39,7 +40,7 @@ class ProbeSequences:
     def __init__(self, problem: Any, count: int, length: int, seed: int) -> None:
         if not hasattr(problem, "beliefs"):
             raise InputError(
-                f"problem: {type(problem).__name__} has no method beliefs(batch), so there is "
+                f"problem: {name_of(problem)} has no method beliefs(batch), so there is "
                 "nothing to read out; see docs/problems.md"
             )
         self.problem, self.count, self.length = problem, count, length
@@ -66,7 +67,7 @@ class ProbeSequences:
         return (np.asarray(rows[start : start + size]) for start in range(0, len(rows), size))
 
     def beliefs_of(self, batch: Arrays) -> Arrays:
-        place = f"{type(self.problem).__name__}.beliefs"
+        place = f"{name_of(self.problem)}.beliefs"
         given = self.problem.beliefs({name: array.copy() for name, array in batch.items()})
         if not isinstance(given, dict) or not given:
             raise InputError(f"{place}: expected arrays by name, got {quoted(given)}")

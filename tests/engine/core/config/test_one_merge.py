@@ -70,6 +70,7 @@ LISTS = {
     "memory": [[[0, 1], [0, 2]]],
     "entity_transition": [[[1]]],
     "property_transition": [[[[0.5, 0.5], [0.5, 0.5]]]],
+    "architecture": ["transformer", "lstm", "linear-attention"],
     "run": ["elsewhere"],
     "checksum": ["sha256:0"],
 }
@@ -95,7 +96,8 @@ def leaf_keys(schema, prefix=""):
 
 
 def cases():
-    for problem in PROBLEMS:
+    """The keys that only the user's code gives a meaning are left to its own tests."""
+    for problem in (each for each in PROBLEMS if each.name in OWN):
         own = leaf_keys(problem.schema)
         runs = ["risk", "evaluate"] if problem.name == "regression" else ["evaluate"]
         for run in runs:
@@ -105,7 +107,9 @@ def cases():
         else:
             in_training = {k: f for k, f in own.items() if k.split(".")[0] in problem.sections}
         yield from (("train", problem.name, key, field) for key, field in in_training.items())
-    yield from (("train", "", key, field) for key, field in leaf_keys(TrainSettings).items())
+    for key, field in leaf_keys(TrainSettings).items():
+        if key not in ("network.options", "network.code"):
+            yield "train", "", key, field
 
 
 def resolved(run, config):
@@ -113,14 +117,15 @@ def resolved(run, config):
         return with_draws(load_train_config(config), None).settings()
     if run == "risk":
         return iclbayes.load_config(config).settings()
-    return iclbayes.load_problem(config).evaluation_settings()
+    problem = iclbayes.load_problem(config)
+    return PROBLEMS.built_in_of(problem).evaluation_settings(problem)
 
 
 def resolved_point(run, config):
     if run == "risk":
         return resolve(load_grid(config).layer(0)).settings()
     work = experiment_grid(run, load_stack(config), {}).work(0)
-    return work.config.settings() if run == "train" else work.problem.evaluation_settings()
+    return work.config.settings() if run == "train" else work.settings
 
 
 def attempt(function, *arguments):
