@@ -21,8 +21,9 @@ FIGURES = {
     "ginc-networks": "networks",
     "phase-diagram": "phases",
     "probes": "probes",
+    "linear-attention": "linear_attention",
 }
-THAT_TRAIN = ("transformer", "ginc-networks", "phase-diagram", "probes")
+THAT_TRAIN = ("transformer", "ginc-networks", "phase-diagram", "probes", "linear-attention")
 
 
 class Options(NamedTuple):

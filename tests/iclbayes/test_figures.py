@@ -5,7 +5,7 @@ import pytest
 
 from hmm_ginc import comparison
 from iclbayes import InputError, compare, load_result, plot, reproduce, summarize
-from tests.support import assert_refused, run
+from tests.support import assert_refused, assert_within_errors, run
 
 pytestmark = pytest.mark.slow
 
@@ -183,3 +183,11 @@ def test_bad_requests_are_refused(tmp_path):
     assert_refused(run("reproduce", "risk", "-o", tmp_path), "did you mean 'risks'")
     with pytest.raises(InputError, match="trains nothing"):
         reproduce("all", tmp_path, paper_size=True)
+
+
+def test_one_layer_of_linear_attention_learns_one_gradient_step(figure):
+    result = figure("linear-attention", steps=400, prompts=20_000, threads=1)
+    assert_within_errors(
+        result.sel(predictor="one_step"), "learning_risk", result.one_step_risk.values
+    )
+    assert 1 < result.mean_ratio < 1.05 + 3 * result.mean_ratio_stderr
