@@ -13,6 +13,7 @@ from engine.core.moments import Z_95
 from iclbayes.plotting.predictors import in_words, predictor_styles
 from iclbayes.plotting.style import (
     COLOURS,
+    MAX_CATEGORIES,
     colour_bar,
     count_axis,
     curve,
@@ -118,7 +119,7 @@ def draw_theory(result: xr.Dataset) -> Figure:
     shown = table.isel(true_concept=0)
     for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
         label = (
-            rf"concept $\theta$ = {concept}" if result.sizes["concept"] <= len(COLOURS) else None
+            rf"concept $\theta$ = {concept}" if result.sizes["concept"] <= MAX_CATEGORIES else None
         )
         curve(ratios, shown.sel(concept=concept), "r_n", color=colour, label=label)
     if result.sizes["n_examples"]:
@@ -171,7 +172,7 @@ def draw_inference(result: xr.Dataset) -> Figure:
     result = result.isel(position=result["position"].values <= result["length"].values.max())
     figure, ((concepts, likelihoods),) = panels(1, 2)
     for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
-        label = f"concept {concept}" if result.sizes["concept"] <= len(COLOURS) else None
+        label = f"concept {concept}" if result.sizes["concept"] <= MAX_CATEGORIES else None
         curve(concepts, result.sel(concept=concept), "concept_posterior", color=colour, label=label)
     curve(likelihoods, result, "log_likelihood", color="black")
     for axes in (concepts, likelihoods):
@@ -191,7 +192,7 @@ def draw_score(result: xr.Dataset) -> Figure:
     losses = (-result["log_likelihood"] / result["length"]).where(~result["impossible"])
     likeliest = result["concept_posterior"].argmax("concept")
     for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
-        label = f"concept {concept}" if concept < len(COLOURS) else None
+        label = f"concept {concept}" if concept < MAX_CATEGORIES else None
         axes.plot(losses.where(likeliest == concept), "o", color=colour, label=label)
     axes.set(xlabel="document, coloured by its likeliest concept", ylabel="loss (nats per token)")
     legend(figure, axes)

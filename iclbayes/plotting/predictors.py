@@ -1,15 +1,17 @@
 """Each predictor's colour and its name in words, which are the same in every plot."""
 
+import zlib
 from collections.abc import Iterable
-from itertools import cycle
 from typing import Any
 
-from iclbayes.plotting.style import COLOURS, as_text
+from iclbayes.plotting.style import COLOURS, USERS_COLOURS, as_text
 
+MATCHED = "matched"
 # By name: the words, the colour and the dashes.
 _KNOWN = {
     "model": ("model", COLOURS[0], "-"),
     "bayes": ("Bayes", "black", "--"),
+    MATCHED: ("the test's own Bayes", "#777777", "-."),
     "ridge": ("ridge", COLOURS[1], "-"),
     "least_squares": ("least squares", COLOURS[2], "-"),
     "discrete_mmse": ("discrete MMSE", COLOURS[3], "-"),
@@ -17,7 +19,7 @@ _KNOWN = {
     "averaging": ("averaging", COLOURS[5], "-"),
     "lasso": ("lasso", COLOURS[6], "-"),
     "gradient_descent": ("gradient descent", COLOURS[7], "-"),
-    "one_step": ("one gradient step", COLOURS[5], "-."),
+    "one_step": ("one gradient step", COLOURS[8], "-."),
     "inference": ("inference from counts", COLOURS[1], "-"),
     "unigram_retrieval": ("unigram retrieval", COLOURS[2], "-"),
     "unigram_inference": ("unigram inference", COLOURS[3], "-"),
@@ -33,13 +35,27 @@ def in_words(name: Any) -> str:
 
 
 def predictor_styles(names: Iterable[Any], bayes: str = "bayes") -> dict[str, dict[str, Any]]:
-    """Users' predictors take the colours that ours leave free, and then dotted lines too."""
-    looks: dict[str, Any] = {str(name): _KNOWN.get(name, (None, None, None))[1:] for name in names}
-    if bayes in looks:
+    """By name, the label, colour and dashes. `bayes` names the predictor that stands for Bayes."""
+    labels = {str(name): in_words(name) for name in names}
+    looks = {name: _KNOWN[name][1:] for name in labels if name in _KNOWN}
+    if bayes in labels:
         looks[bayes] = _KNOWN["bayes"][1:]
-    every = ((colour, dashes) for dashes in ("-", ":", "-.") for colour in COLOURS)
-    taken = {colour for colour, _ in looks.values()}
-    free = cycle([look for look in every if look[0] not in taken or look[1] != "-"])
-    for name in looks:
-        looks[name] = looks[name] if looks[name][0] else next(free)
-    return {n: {"label": in_words(n), "color": c, "ls": dashes} for n, (c, dashes) in looks.items()}
+        if MATCHED in labels:
+            labels[bayes] = f"the training prior's {labels[bayes]}"
+    looks |= _users_looks(labels.keys() - looks.keys())
+    return {
+        name: {"label": label, "color": looks[name][0], "ls": looks[name][1]}
+        for name, label in labels.items()
+    }
+
+
+def _users_looks(names: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """A name decides its colour. Of two that want the same, the later in the alphabet moves on."""
+    wanted = {name: zlib.crc32(name.encode()) % len(USERS_COLOURS) for name in sorted(names)}
+    keepers = {place: name for name, place in reversed(wanted.items())}
+    looks = {name: (USERS_COLOURS[place], "-") for place, name in keepers.items()}
+    for name in (name for name in wanted if name not in looks):
+        colours = USERS_COLOURS[wanted[name] :] + USERS_COLOURS[: wanted[name]]
+        choices = [(colour, dashes) for dashes in ("-", ":", "-.") for colour in colours]
+        looks[name] = min(choices, key=list(looks.values()).count)
+    return looks

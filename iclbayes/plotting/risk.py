@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from iclbayes.plotting.bounds import draw_bounds
 from iclbayes.plotting.style import (
     COLOURS,
+    MAX_CATEGORIES,
     MODES,
     count_axis,
     curve,
@@ -59,9 +60,9 @@ def draw_modes(axes: Axes, result: xr.Dataset, ending: str) -> None:
 
 
 def draw_components(axes: Axes, result: xr.Dataset, name: str) -> None:
-    """Draw one curve per component, for as many of the heaviest as there are colours."""
+    """Draw one curve per component, for as many of the heaviest as a legend can name."""
     heaviest = np.argsort(-result["posterior_weight"].max("k").values, kind="stable")
-    for colour, index in zip(COLOURS, sorted(heaviest[: len(COLOURS)]), strict=False):
+    for colour, index in zip(COLOURS, sorted(heaviest[:MAX_CATEGORIES]), strict=False):
         one = result.isel(component=index)
         curve(axes, one, name, color=colour, label=f"component {int(one['component'])}")
     count_axis(axes, result["k"])

@@ -17,12 +17,16 @@ from engine.core.moments import Z_95
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, SubFigure
 
-# From Okabe and Ito's palette and Paul Tol's, which colour-blind readers can tell apart. The two
-# modes keep their colours to themselves, so that a figure can show them beside anything else.
+# Ours are mostly from Okabe and Ito's palette and Paul Tol's, made for colour-blind readers. The
+# two modes keep their colours to themselves, so that a figure can show them beside anything else.
 MODES = {"learning": "#0072B2", "retrieval": "#D55E00"}
-COLOURS = ("#AA3377", "#009E73", "#E69F00", "#56B4E9", "#999933", "#8C510A", "#332288", "#44AA99")
+_OURS = "#AA3377", "#009E73", "#E69F00", "#56B4E9", "#999933", "#8C510A", "#332288", "#EE99AA"
+# Users' predictors have colours of their own, so that none of ours ever displaces one.
+USERS_COLOURS = "#E6194B", "#4363D8", "#911EB4", "#116622", "#F032E6", "#00B8B8", "#800000"
+COLOURS = (*_OURS, "#77CC44", *USERS_COLOURS)
+MAX_CATEGORIES = len(_OURS)  # The most components or concepts that a legend names.
 _FORMATS = ("png", "pdf", "svg")
 _MAX_MARKED_POINTS = 24
 # An attribute of a variable that was divided by d, and the gid of a y axis that shows one.
@@ -55,6 +59,7 @@ class Canvas(NamedTuple):
 
     axes: Sequence["Axes"] = ()  # `panels` hands these out in place of a figure's first ones.
     size: tuple[float, float] | None = None
+    figure: "Figure | SubFigure | None" = None  # `panels` draws in it, and makes no new one.
 
 
 _NEW_FIGURE = Canvas()
@@ -93,7 +98,7 @@ def panels(
     from matplotlib.figure import Figure
 
     size = CANVAS.get().size or (max(width * columns, 4.8), height * rows + 0.3)
-    figure = Figure(figsize=size, layout="constrained")
+    figure: Any = CANVAS.get().figure or Figure(figsize=size, layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, **options)
     if len(given := CANVAS.get().axes) not in (0, 1, grid.size):
         raise InputError(f"ax: expected one Axes, or one for each of {rows} x {columns} panels")
@@ -161,6 +166,8 @@ def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
     x, y = result[dim].values, result[name].values
     style.setdefault("color", COLOURS[0])
     style.setdefault("marker", "o" if len(x) <= _MAX_MARKED_POINTS else "")
+    if not np.isfinite(y).any():  # There is nothing for a legend to name.
+        style.pop("label", None)
     (line,) = axes.plot(x, y, **style)
     colour = line.get_color()
     if ends := interval(result, name):
@@ -291,5 +298,5 @@ def legend(figure: "Figure", *sources: "Axes") -> None:
         from matplotlib import rcParams
 
         inches = (0.6 + 0.06 * max(map(len, entries))) * rcParams["font.size"] / _STYLE["font.size"]
-        columns = max(1, min(len(entries), int(figure.get_figwidth() / inches)))
+        columns = max(1, min(len(entries), int(figure.bbox.width / figure.dpi / inches)))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
