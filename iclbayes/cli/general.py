@@ -27,12 +27,14 @@ def plot(
     xscale: Annotated[str | None, option("NAME", "linear or log.")] = None,
     yscale: Annotated[str | None, option("NAME", "linear or log.")] = None,
     divide_by_d: Annotated[bool, switch("--divide-by-d", "Divide risks by the dimension.")] = False,
+    no_average: Annotated[bool, switch("--no-average", "Grids: draw each seed.")] = False,
 ) -> None:
     """Draw a saved result."""
     check_outputs(None, output, result)
     slices = shared.assignments("select", select)
     flags = shared.given(style=style, variable=variable, predictors=predictors, size=size)
     flags |= shared.given(xscale=xscale, yscale=yscale, divide_by_d=divide_by_d)
+    flags |= {"average": False} if no_average else {}
     iclbayes.plot(result, output, select=slices, **flags)
     note(f"wrote {output}")
 

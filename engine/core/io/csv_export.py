@@ -17,7 +17,8 @@ def write_csv(dataset: xr.Dataset, path: Path, separator: str, layout: TableLayo
 
     Variables on unrelated grids get rows of their own, with the other columns empty.
     """
-    left_out = [name + end for name in layout.left_out for end in ("", "_stderr", "_unreliable")]
+    endings = "", "_stderr", "_low", "_high", "_unreliable"
+    left_out = [name + end for name in layout.left_out for end in endings]
     dataset = dataset.drop_dims(left_out, errors="ignore").drop_vars(left_out, errors="ignore")
     for dim in layout.as_columns:
         dataset = _as_columns(dataset, dim)

@@ -1,0 +1,1 @@
+"""Averages over seeds and other swept dimensions, and the summary tables that show them."""
