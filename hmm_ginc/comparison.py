@@ -1,5 +1,6 @@
 """A trained GINC network against the Bayesian predictors and a bigram model."""
 
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -17,7 +18,7 @@ from hmm_ginc.orderings import ORDERING_NAMES, ginc_orderings
 from hmm_ginc.predictors import PredictorSet
 from hmm_ginc.sampling import Kind
 from hmm_ginc.settings import PromptCount, PromptSettings
-from hmm_ginc.validation import as_prompt_set, score_documents, validation_documents
+from hmm_ginc.validation import as_prompt_set, score_documents, under_test, validation_documents
 
 _DEFAULT_PROMPTS = 500
 _MAX_PROMPTS_PER_CHECKPOINT = 200
@@ -36,6 +37,7 @@ def compare_ginc(
     dataset: Any,
     trained: Trained,
     *,
+    test: Any = None,
     kind: Kind = "seen",
     prompts: PromptCount | None = None,
     seed: Any = None,
@@ -48,14 +50,16 @@ def compare_ginc(
     references = dataset.predictors()
     bigram = references["bigram"]
     own = {"model": trained.predictor.last, "bigram": lambda ids: bigram(ids[:, -1:])[:, 0]}
-    own = with_others(own, trained.others)
-    predictor_set = _predictor_set(config, own, kind)
+    tested, matched = under_test(config, test)
+    own = with_others(own, trained.others) | matched
+    predictor_set = _predictor_set(tested, config, own, kind)
     result = accuracies(predictor_set, progress)
 
-    tokens = validation_documents(dataset, trained.validation_size, trained.context)
+    validated = replace(tested, seed=dataset.seed)  # The documents that the run validated on.
+    tokens = validation_documents(validated, trained.validation_size, trained.context)
     documents, names = as_prompt_set(dataset, tokens), result["predictor"].values.tolist()
     others = {name: own[name] for name in trained.others if name in predictor_set.at_every_position}
-    predictors = {"model": trained.predictor, **references, **others}
+    predictors = {"model": trained.predictor, **references, **others, **matched}
     result = result.assign(score_documents(documents, predictors, names, progress))
     result = result.assign(
         score_snapshots([documents], trained, references, snapshot_prompts(documents))
@@ -66,27 +70,29 @@ def compare_ginc(
 
     length, examples = _longest_prompts_that_fit(result)
     fewer = min(max(2, int(result.prompts.max())), _MAX_PROMPTS_PER_CHECKPOINT)
-    longest = with_grid(config, fewer, length, examples)
+    longest = with_grid(tested, fewer, length, examples)
     losses, rows = {}, []
     for step, predictor in trained.checkpoints():
         losses[step] = predictor.losses(tokens)
-        one = accuracies(_predictor_set(longest, predictor.last, kind), progress).sel(
-            predictor="model"
-        )
+        one = accuracies(_predictor_set(longest, config, predictor.last, kind), progress)
+        one = one.sel(predictor="model")
         rows.append(one.squeeze().reset_coords(drop=True).expand_dims(step=[step]))
     result = result.assign(renamed_mean(xr.concat(rows, "step"), "accuracy", "checkpoint_accuracy"))
     result = result.assign(mean_by("step", "checkpoint_val_loss", losses))
     result.attrs.update(checkpoint_example_length=length, checkpoint_n_examples=examples)
 
-    if kind != "ood":
+    if kind != "ood" and test is None:
         sizes = {"prompts": min(fewer, _MAX_PROMPTS_PER_ORDERING), "example_length": length}
         orders = ginc_orderings(dataset, own, kind=kind, seed=seed, progress=progress, **sizes)
         result = result.assign(renamed_mean(orders, "accuracy", "ordering_accuracy"))
     return labelled(result, "ginc-comparison", config.settings(), _LONG_NAMES)
 
 
-def _predictor_set(config: GincConfig, own: Any, kind: Kind) -> PredictorSet:
-    return PredictorSet(config, own, kind, "likeliest", DEFAULT_EPS, thread_count(None))
+def _predictor_set(
+    tested: GincConfig, trained_on: GincConfig, own: Any, kind: Kind
+) -> PredictorSet:
+    threads = thread_count(None)
+    return PredictorSet(tested, own, kind, "likeliest", DEFAULT_EPS, threads, trained_on)
 
 
 def _longest_prompts_that_fit(result: xr.Dataset) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -17,13 +17,14 @@ from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_count, thread_limit
+from engine.problems.predictors import named_predictors
 from engine.scoring.flags import never_seen, unreliable_probability
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
 from hmm_ginc.inference import DEFAULT_EPS, Eps
 from hmm_ginc.predictors import NextTokens, PredictorSet
 from hmm_ginc.sampling import GincPrompts, Kind, cell_batches
 from hmm_ginc.settings import PromptCount
-from hmm_ginc.validation import score_documents_for
+from hmm_ginc.validation import score_documents_for, under_test
 
 _MEANS = {
     "accuracy": "share of prompts answered correctly",
@@ -126,10 +127,32 @@ def ginc_evaluate(
             "label: an ood example ends in a random token, so only 'likeliest' applies"
         )
     predictor_set = PredictorSet(config, predictors, kind, label, eps, thread_count(threads))
-    result = accuracies(predictor_set, progress)
     with thread_limit(threads):
-        result = result.assign(score_documents_for(predictor_set, progress))
-    return labelled(result, "ginc-evaluation", config.settings(), LONG_NAMES)
+        return _evaluation(predictor_set, progress)
+
+
+@check_arguments
+def evaluate_as_a_problem(
+    problem: Any,
+    own: Any = None,
+    *,
+    test: Any = None,
+    prompts: PromptCount | None = None,
+    seed: Any = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    config = with_grid(load_ginc(problem, seed=seed), prompts, None, None)
+    tested, matched = under_test(config, test)
+    own = named_predictors({} if own is None else own, (), lambda *_: False) | matched
+    threads = thread_count(None)
+    predictor_set = PredictorSet(tested, own, "seen", "likeliest", DEFAULT_EPS, threads, config)
+    return _evaluation(predictor_set, progress)
+
+
+def _evaluation(predictor_set: PredictorSet, progress: bool) -> xr.Dataset:
+    result = accuracies(predictor_set, progress)
+    result = result.assign(score_documents_for(predictor_set, progress))
+    return labelled(result, "ginc-evaluation", predictor_set.trained_on.settings(), LONG_NAMES)
 
 
 def accuracies(predictor_set: PredictorSet, progress: bool) -> xr.Dataset:

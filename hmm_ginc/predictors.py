@@ -37,12 +37,23 @@ class Prediction(NamedTuple):
 
 
 class PredictorSet:
-    """All the predictors to score: the user's first, then the Bayesian ones."""
+    """All the predictors to score: the user's first, then the Bayesian ones.
+
+    `config` gives the prompts. "strict" and "smoothed" assume `trained_on`, by default the same.
+    """
 
     def __init__(
-        self, config: GincConfig, own: NextTokens, kind: Kind, label: str, eps: float, threads: int
+        self,
+        config: GincConfig,
+        own: NextTokens,
+        kind: Kind,
+        label: str,
+        eps: float,
+        threads: int,
+        trained_on: GincConfig | None = None,
     ) -> None:
         self.config = config
+        self.trained_on = trained_on or config
         self.kind = kind
         self.label = label
         self.eps = eps
@@ -56,7 +67,7 @@ class PredictorSet:
         return (
             isinstance(predictor, MixturePredictor)
             and predictor.eps == {"strict": 0, "smoothed": self.eps}.get(name)
-            and same_model(predictor.model, self.config.pretraining)
+            and same_model(predictor.model, self.trained_on.pretraining)
         )
 
     def fits(self, name: str, tokens: int) -> bool:
@@ -72,8 +83,13 @@ class PredictorSet:
             return Prediction(np.concatenate(parts), np.full(count, np.nan))
         if name == "prompt_aware" and self.label == "likeliest":
             return self._likeliest_label(prompts)
-        mixture = bayes_mixture(self.config, name, self.eps, length, self.kind)
+        assumed = self.config if name == "prompt_aware" else self.trained_on
+        mixture = bayes_mixture(assumed, name, self.eps, length, self.kind)
         inference = mixture.infer(prompts.tokens, threads=self.threads)
+        if assumed is not self.config and not same_model(assumed.model, self.config.model):
+            return Prediction(
+                inference.next_token, np.full(count, np.nan)
+            )  # It has other concepts.
         concepts = self.concepts_weighed_by(name)
         is_true = np.array(concepts) == prompts.concept[:, None]
         true_concept = (inference.concept_posterior[:, : len(concepts)] * is_true).sum(axis=1)
@@ -82,8 +98,8 @@ class PredictorSet:
     def concepts_weighed_by(self, name: str) -> range:
         if name == "prompt_aware":
             return self.config.prompt_concepts(self.kind)
-        has_none = name in self.own or self.config.documents.random_tokens
-        return range(0 if has_none else self.config.pretraining.concepts)
+        has_none = name in self.own or self.trained_on.documents.random_tokens
+        return range(0 if has_none else self.trained_on.pretraining.concepts)
 
     def _likeliest_label(self, prompts: GincPrompts) -> Prediction:
         """The exact distribution of the default label, which is not that of the next token."""

@@ -26,7 +26,7 @@ from hmm_ginc.config import (
     read_ginc_stack,
     resolve,
 )
-from hmm_ginc.evaluate import ginc_evaluate
+from hmm_ginc.evaluate import evaluate_as_a_problem
 from hmm_ginc.inference import DEFAULT_EPS
 from hmm_ginc.mixture import Mixture
 from hmm_ginc.model import GincModel
@@ -88,6 +88,9 @@ class GincProblem(GincConfig):
             return
         for index in range(self.documents.train):
             yield ginc_documents(self, 1, self.documents.train_length, first=index).tokens[0]
+
+    def takes_test(self, test: Any) -> bool:
+        return isinstance(test, GincConfig)
 
     compare = compare_ginc
 
@@ -151,10 +154,15 @@ def _from_sections(preset: Document, stack: Stack) -> GincProblem:
     return load_ginc_problem(section)
 
 
-def _evaluate(
-    problem: Any, own: Any = None, *, prompts: Any = None, seed: Any = None, progress: bool = True
-) -> Any:
-    return ginc_evaluate(problem, own, prompts=prompts, seed=seed, progress=progress)
+def _changed(problem: GincProblem, changes: Stack) -> GincProblem:
+    """The changes are under `ginc`, as in a training config, or else are that section's keys."""
+    sections = changes.each(
+        lambda each: each if "ginc" in each.data else replace(each, data={"ginc": each.data})
+    )
+    for document in sections:
+        for key in document.data.keys() - {"ginc"}:
+            raise document.error(key, "belongs under ginc, with the test's other keys")
+    return _from_sections(Document({"ginc": problem.settings()}), sections)
 
 
 GINC = BuiltInProblem(
@@ -165,7 +173,7 @@ GINC = BuiltInProblem(
     recognises=lambda source, presets: (
         isinstance(source, GincConfig | GincModel) or is_dataset(source, presets)
     ),
-    evaluate=_evaluate,
+    evaluate=evaluate_as_a_problem,
     evaluation_settings=GincProblem.settings,
     command="ginc generate",
     schema=GincSettings,
@@ -180,6 +188,7 @@ GINC = BuiltInProblem(
     read_sections=_read_sections,
     from_sections=_from_sections,
     to_sections=lambda problem: {"ginc": problem.settings()},
+    changed=_changed,
     to_record=lambda problem: {"ginc_folder": problem.folder},
     from_record=lambda sections, record: _problem(
         resolve(stack_of(sections.section("ginc"))), record.get("ginc_folder")

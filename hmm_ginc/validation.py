@@ -1,6 +1,7 @@
 """GINC's validation documents, on which predictors are scored at every position."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import xarray as xr
 
 from engine.core.errors import warn
 from engine.problems.inputs import Tokens, context_of
+from engine.scoring.across_tests import MATCHED
 from engine.scoring.loop import score
 from engine.scoring.prompt_sets import PromptSet, prompt_set_of
 from hmm_ginc.baselines import MixturePredictor
 from hmm_ginc.config import GincConfig
+from hmm_ginc.model import same_model
 from hmm_ginc.predictors import PredictorSet
 from hmm_ginc.sampling import ginc_documents
 from hmm_ginc.settings import MAX_LENGTH
@@ -26,6 +29,16 @@ def validation_documents(dataset: GincConfig, count: int, context: int | None) -
     """The dataset's validation documents, cut to fit a network with this context."""
     length = max(2, min(dataset.documents.val_length, (context or MAX_LENGTH) + 1))
     return ginc_documents(dataset, count, length, split="val").tokens
+
+
+def under_test(dataset: GincConfig, test: GincConfig | None) -> tuple[GincConfig, dict[str, Any]]:
+    """The dataset that gives a test's prompts, and its own strict Bayes if that differs."""
+    if test is None:
+        return dataset, {}
+    prompts = test.prompts.model_copy(update={"count": dataset.prompts.count})
+    is_same = same_model(test.pretraining, dataset.pretraining)
+    matched = {} if is_same else {MATCHED: MixturePredictor(test.pretraining)}
+    return replace(test, prompts=prompts, seed=dataset.seed), matched
 
 
 def as_prompt_set(dataset: GincConfig, documents: np.ndarray) -> PromptSet:
@@ -53,8 +66,8 @@ def score_documents_for(predictor_set: PredictorSet, progress: bool) -> xr.Datas
     count = min(dataset.documents.val, _MAX_PROBABILITIES // first.size // dataset.model.vocabulary)
     documents = validation_documents(dataset, max(count, _MIN_DOCUMENTS), context)
     references = {
-        "strict": MixturePredictor(dataset.pretraining),
-        "smoothed": MixturePredictor(dataset.pretraining, predictor_set.eps),
+        "strict": MixturePredictor(predictor_set.trained_on.pretraining),
+        "smoothed": MixturePredictor(predictor_set.trained_on.pretraining, predictor_set.eps),
     }
     prompt_set = as_prompt_set(dataset, documents)
     return score_documents(prompt_set, own | references, predictor_set.names, progress)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,22 @@ from engine.core.config.documents import Level, to_json
 from engine.core.config.reruns import records_arguments
 from engine.core.config.stack import Stack
 from engine.core.errors import InputError, quoted, warn
+from engine.core.io.paths import PathLike
 from engine.core.resources import thread_limit
 from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors, names_in
+from engine.problems.named_tests import NamedTests, given_tests, resolve_tests
 from engine.problems.own_code import CodeLike
 from engine.problems.predictors import named_predictors
 from engine.problems.protocol import Problem, applicable_options, takes_option
 from engine.problems.table import ProblemTable
+from engine.problems.tests_section import split_tests
 from engine.regression.prompts.own_prompts import PromptData
+from engine.scoring.across_tests import (
+    across_tests,
+    check_goes_with_tests,
+    needs_common_ground,
+    with_sizes_of,
+)
 from engine.scoring.any_problem import evaluate_by_position
 from iclbayes.problems import PROBLEMS
 
@@ -28,6 +38,7 @@ def evaluate(
     config: Any = None,
     *,
     code: CodeLike = None,
+    tests: Mapping[str, Any] | PathLike | None = None,
     data: PromptData | None = None,
     preset: str | None = None,
     delta: float | str | None = None,
@@ -52,6 +63,10 @@ def evaluate(
         `k` are for regression alone.
     code : str, path, module or mapping, optional
         Supplies the problem and the predictors that the config names. See docs/own-code.md.
+    tests : mapping, str or path, optional
+        Several test distributions by name, or a file with a section `tests`. Each is a change to
+        the problem's config, or another problem with the same inputs. The references stay those
+        of the problem, and the result gains a dimension `test`. See docs/tests.md.
     data : Prompts, pair of arrays, or callable, optional
         Your own prompts, in place of the config's task: `Prompts`, a pair (x, y), or a callable
         `(rng, prompts, length)` that returns either. Arrays set the number of prompts, and the
@@ -92,7 +107,7 @@ def evaluate(
     if predictors is None:
         raise InputError(f"predictors: expected names and callables, got {quoted(predictors)}")
     options: dict[str, Any] = {"own": predictors, "data": data, "delta": delta}
-    options |= {"k": k, "length": length, "prompts": prompts, "seed": seed}
+    options |= {"k": k, "length": length, "prompts": prompts, "seed": seed, "tests": tests}
     result = _evaluate(PROBLEMS.with_code(code), config, preset, options, threads, progress)
     if data is not None and config is None and preset is None:
         warn("with no config, bayes assumes the tetrahedron; name the prior that suits your data")
@@ -107,17 +122,24 @@ def _evaluate(
     threads: Any,
     progress: bool,
 ) -> xr.Dataset:
+    argument, stack = options.pop("tests"), None
     if hasattr(config, "training_batch"):
         problem = problems.load(config, preset)
     else:
-        problem, options = _load_under_flags(problems, config, preset, options)
+        problem, options, stack = _load_under_flags(problems, config, preset, options)
     chosen = choose_predictors(problems.code, options.pop("predictors", None))
-    return evaluate_problem(problem, chosen, threads, progress, **options)
+    given = given_tests(argument, split_tests(stack)[1] if stack else None)
+    for name in ("delta", "shift") if given and not stack else ():
+        if options.get(name) is not None:  # The tests would be changes to the object without it.
+            raise InputError(f"{name}: with tests, put it in the config")
+    tests = resolve_tests(problems, problem, given) if given else None
+    return evaluate_problem(problem, chosen, tests, threads, progress, **options)
 
 
 def evaluate_problem(
     problem: Problem,
     chosen: ChosenPredictors,
+    tests: NamedTests | None,
     threads: Any,
     progress: bool,
     own: Any = None,
@@ -126,6 +148,10 @@ def evaluate_problem(
     """Score the predictors that were passed as `own`, and those that were chosen by name."""
     built_in = PROBLEMS.built_in_of(problem)
     evaluation = built_in.evaluate if built_in else evaluate_by_position
+    if needs_common_ground(problem, tests):
+        evaluation, options = evaluate_by_position, with_sizes_of(PROBLEMS, problem, options)
+    if tests:
+        check_goes_with_tests(options, [*chosen.own, *(own if isinstance(own, Mapping) else ())])
     options |= chosen.options_for(evaluation, problem)
     if takes_option(evaluation, "with_baselines"):
         options["with_baselines"] = own is None
@@ -134,7 +160,7 @@ def evaluate_problem(
         own = passed | chosen.callables
     with thread_limit(threads):
         given = applicable_options(evaluation, own=own, **options)
-        result: xr.Dataset = evaluation(problem, **given, progress=progress)
+        result = across_tests(partial(evaluation, problem, **given, progress=progress), tests)
     if chosen.names:
         result.attrs["config"] = to_json(json.loads(result.config) | {"predictors": chosen.names})
     return result
@@ -142,8 +168,8 @@ def evaluate_problem(
 
 def _load_under_flags(
     problems: ProblemTable, config: Any, preset: str | None, options: Mapping[str, Any]
-) -> tuple[Problem, dict[str, Any]]:
-    """The problem, with the options as the last layer of its config, and the options to use."""
+) -> tuple[Problem, dict[str, Any], Stack | None]:
+    """The problem with the options as its last layer, the options to use, and its config."""
     found, options = problems.identify(config, preset), dict(options)
     if isinstance(found.config, Stack):
         keys = {"seed": "seed"} if found.is_for_training else found.built_in.flag_keys
@@ -153,12 +179,12 @@ def _load_under_flags(
     problem = problems.load_identified(found, preset)
     if found.is_for_training:
         options["seed"] = _seed_of_a_training_config(found.config, problem)
-    return problem, options
+    return problem, options, found.config if isinstance(found.config, Stack) else None
 
 
 def _seed_of_a_training_config(stack: Stack, problem: Problem) -> Any:
     """Its `seed` draws the prompts. Its other keys are for training, so `--set` cannot use them."""
-    used = {"preset", "seed", "predictors", *PROBLEMS.sections}
+    used = {"preset", "seed", "predictors", "tests", *PROBLEMS.sections}
     for document in stack:
         if document.level == Level.SET and (unused := [k for k in document.data if k not in used]):
             raise document.error(unused[0], "is for training, and does not change an evaluation")
@@ -179,6 +205,7 @@ def evaluate_references(
     config: Any = None,
     *,
     code: CodeLike = None,
+    tests: Mapping[str, Any] | PathLike | None = None,
     preset: str | None = None,
     predictors: str | Sequence[str] | None = None,
     delta: float | str | None = None,
@@ -198,6 +225,10 @@ def evaluate_references(
         Anything that `load_problem` accepts, your own problem included.
     code : str, path, module or mapping, optional
         Supplies the problem and the predictors that are named. See docs/own-code.md.
+    tests : mapping, str or path, optional
+        Several test distributions by name, or a file with a section `tests`. Each is a change to
+        the problem's config, or another problem with the same inputs. The references stay those
+        of the problem, and the result gains a dimension `test`. See docs/tests.md.
     preset : str, optional
         The preset to start from.
     predictors : str or sequence of str, optional
@@ -229,5 +260,5 @@ def evaluate_references(
         The variables of `evaluate`.
     """
     options: dict[str, Any] = {"predictors": predictors, "delta": delta, "shift": shift}
-    options |= {"k": k, "length": length, "prompts": prompts, "seed": seed}
+    options |= {"k": k, "length": length, "prompts": prompts, "seed": seed, "tests": tests}
     return _evaluate(PROBLEMS.with_code(code), config, preset, options, threads, progress)

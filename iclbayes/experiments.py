@@ -16,8 +16,10 @@ from engine.core.config.stack import Stack
 from engine.core.config.value_types import Choice, as_list
 from engine.problems.built_in import BuiltInProblem
 from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors, names_in
+from engine.problems.named_tests import NamedTests, resolve_tests
 from engine.problems.own_code import CodeLike
 from engine.problems.table import Identified, ProblemTable
+from engine.problems.tests_section import as_given, split_tests
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
 from iclbayes.evaluation import evaluate_problem
 from iclbayes.installation import require_training
@@ -31,13 +33,15 @@ _SECONDS_TIMED = 0.2
 class Evaluation:
     problem: Any
     predictors: ChosenPredictors
+    tests: NamedTests | None
     run_identity = None
     left_out: ClassVar[Mapping[str, str]] = {}
     training_settings: ClassVar[Mapping[str, Any]] = {}
 
     @property
     def identity(self) -> Mapping[str, Any]:
-        return {"evaluation": self.settings, "predictors": self.predictors.identity}
+        tests = {"tests": self.tests.identity} if self.tests else {}
+        return {"evaluation": self.settings, "predictors": self.predictors.identity, **tests}
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -49,7 +53,9 @@ class Evaluation:
         return True
 
     def run(self, folder: Path, threads: int, progress: bool, **sizes: Any) -> xr.Dataset:
-        return evaluate_problem(self.problem, self.predictors, threads, progress, **sizes)
+        return evaluate_problem(
+            self.problem, self.predictors, self.tests, threads, progress, **sizes
+        )
 
     def cost(self, folder: Path, threads: int) -> tuple[float, float]:
         size = self.run(folder, threads, False, prompts=2).nbytes  # This also compiles.
@@ -110,11 +116,15 @@ def _evaluation(problems: ProblemTable, stack: Stack) -> Experiment:
         problem = problems.load_identified(Identified(built_in, point, False), None)
         chosen = choose_predictors(problems.code, names_in(point))
         chosen.options_for(built_in.evaluate, problem)
-        return Evaluation(problem, chosen)
+        named = split_tests(point)[1]
+        return Evaluation(
+            problem, chosen, resolve_tests(problems, problem, named) if named else None
+        )
 
     def given(stack: Stack) -> dict[str, Any]:
+        stack, tests = split_tests(stack)
         names = {"predictors": names_in(stack)} if stack.get("predictors") else {}
-        return built_in.read(stack.without(["predictors"])).as_config() | names
+        return built_in.read(stack.without(["predictors"])).as_config() | names | as_given(tests)
 
     return Experiment("evaluate", declared_keys(built_in.schema), resolve, given, flags)
 

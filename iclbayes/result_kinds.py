@@ -38,10 +38,10 @@ _BOUNDS = (
 )
 _SCORES = (
     *(*_RISKS, "loss", "learning_excess", "retrieval_excess", "excess_loss"),
-    *("gap", "bayes_gap", "pairwise_gap", "mixture_residual"),
+    *("gap", "model_gap", "bayes_gap", "pairwise_gap", "mixture_residual"),
 )
 _SNAPSHOTS = "step", "reference"
-_GINC_CELLS = "predictor", "example_length", "n_examples", "position"
+_GINC_CELLS = "test", "predictor", "example_length", "n_examples", "position"
 _BY_K = TableLayout(as_columns=("component",))
 _BY_PREDICTOR_AND_K = TableLayout(as_columns=("other",), left_out=("mean_pairwise_gap",))
 # The documents' thousands of positions would bury the few cells. Their means are written.
@@ -86,7 +86,7 @@ KINDS = {
         "scalar_demo:draw",
     ),
     "evaluation": ResultKind(
-        ("predictor", "other", "k"),
+        ("test", "predictor", "other", "k"),
         "mean_learning_risk",
         "scores:print_evaluation",
         "evaluation:draw",
@@ -95,7 +95,7 @@ KINDS = {
         can_be_a_point=True,
     ),
     "regression-comparison": ResultKind(
-        ("predictor", "other", "k", *_SNAPSHOTS),
+        ("test", "predictor", "other", "k", *_SNAPSHOTS),
         "mean_gap",
         "scores:print_regression_comparison",
         "training:draw_regression",
@@ -104,21 +104,21 @@ KINDS = {
         can_be_a_point=True,
     ),
     "pool-evaluation": ResultKind(
-        ("predictor", "pool", "position"),
+        ("test", "predictor", "pool", "position"),
         "mean_kl",
         "scores:print_pools",
         "pools:draw",
         can_be_a_point=True,
     ),
     "pool-comparison": ResultKind(
-        ("predictor", "pool", "position", *_SNAPSHOTS),
+        ("test", "predictor", "pool", "position", *_SNAPSHOTS),
         "mean_gap",
         "scores:print_pools",
         "pools:draw",
         can_be_a_point=True,
     ),
     "comparison": ResultKind(
-        ("predictor", "position", *_SNAPSHOTS),
+        ("test", "predictor", "position", *_SNAPSHOTS),
         "mean_gap",
         "scores:print_scores",
         "training:draw_comparison",

@@ -19,6 +19,7 @@ from engine.pools.settings import Length, Prompts
 from engine.problems.inputs import Tokens
 from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Arrays, Trained
+from engine.scoring.across_tests import MATCHED, without_match
 from engine.scoring.flags import never_seen, unreliable_mean
 from engine.scoring.loop import released_gap, score
 from engine.scoring.mixture_fit import prompts_to_fit
@@ -45,6 +46,7 @@ def evaluate_pool(
     problem: Any,
     own: Any = None,
     *,
+    test: Any = None,
     length: Length | None = None,
     prompts: Prompts | None = None,
     seed: Seed | None = None,
@@ -52,7 +54,9 @@ def evaluate_pool(
 ) -> xr.Dataset:
     """Score the references, and any predictors passed as `own`."""
     config = resized(problem.config, length=length, prompts=prompts, seed=seed)
-    result = _scores(config, {} if own is None else own, problem.predictors(), progress)
+    references = problem.predictors()
+    prompt_sets, matched = _under_test(config, references["bayes"], test)
+    result = _scores(prompt_sets, {} if own is None else own, references | matched, progress)
     return labelled(result, "pool-evaluation", config.settings(), _LONG_NAMES)
 
 
@@ -61,6 +65,7 @@ def compare_pool(
     problem: Any,
     trained: Trained,
     *,
+    test: Any = None,
     length: Length | None = None,
     prompts: Prompts | None = None,
     seed: Seed | None = None,
@@ -72,10 +77,10 @@ def compare_pool(
     elif not config.has_own_length:
         length = length or trained.length - 1  # A training sequence's last token is only a target.
     config = resized(config, length=length, prompts=prompts, seed=seed)
-    result = _scores(config, trained.predictor, references, progress)
+    prompt_sets, matched = _under_test(config, references["bayes"], test)
+    result = _scores(prompt_sets, trained.predictor, references | matched, progress)
     fewer = min(config.prompts, _MAX_PROMPTS_PER_SNAPSHOT)
     fewer = prompts_to_fit(fewer, config.length * config.pool.symbols)
-    prompt_sets = _prompt_sets(config, references["bayes"])
     result = result.assign(score_snapshots(prompt_sets, trained, references, fewer))
     if trained.length:
         result.attrs["trained_length"] = trained.length
@@ -100,19 +105,34 @@ def sequences_of(config: PoolConfig, pool: str) -> Iterator[PoolSequences]:
             yield members.draw_new(rng, config.alpha, count, length)
 
 
+def _under_test(
+    config: PoolConfig, bayes: Bayes, test: Any
+) -> tuple[list[PromptSet], dict[str, Bayes]]:
+    """The prompts of the test's pool, and that pool's own Bayes if it differs."""
+    if test is None:
+        return _prompt_sets(config, bayes), {}
+    tested = resized(test.config, length=config.length, prompts=config.prompts, seed=config.seed)
+    if bayes.is_like(own := test.predictors()["bayes"]):
+        return _prompt_sets(tested, bayes), {}
+    return _prompt_sets(tested, own), {MATCHED: own}
+
+
 def _scores(
-    config: PoolConfig, own: Any, references: Mapping[str, Any], progress: bool
+    prompt_sets: list[PromptSet], own: Any, references: Mapping[str, Any], progress: bool
 ) -> xr.Dataset:
     named = named_predictors(own, tuple(references), lambda n, each: references[n].is_like(each))
     predictors = {**named, **references}
-    per_token = (8 + len(predictors)) * config.pool.symbols + 350 * len(predictors)
-    check_memory(8 * config.length * per_token, f"prompts of {config.length:,} tokens")
-    result, _ = score(_prompt_sets(config, references["bayes"]), predictors, "bayes", progress)
+    symbols, length = prompt_sets[0].inputs.size, len(prompt_sets[0].positions)
+    per_token = (8 + len(predictors)) * symbols + 350 * len(predictors)
+    check_memory(8 * length * per_token, f"prompts of {length:,} tokens")
+    result, _ = score(prompt_sets, predictors, "bayes", progress)
+    if MATCHED in references and isinstance(references[MATCHED], Bayes):
+        result = without_match(result, pool="new")
     posterior = renamed_mean(result.sel(pool="seen", drop=True), _POSTERIOR, _POSTERIOR)
     statistics = [name for name in result if _POSTERIOR in str(name) or _DOUBT in str(name)]
     result = result.drop_vars(statistics).assign(posterior).assign(released_gap(result))
     earlier = renamed_mean(result, "mean_gap", "mean_bayes_gap", "an earlier name for mean_gap")
-    return result.assign(earlier).assign(prompts=config.prompts)
+    return result.assign(earlier).assign(prompts=prompt_sets[0].count)
 
 
 def _prompt_sets(config: PoolConfig, bayes: Bayes) -> list[PromptSet]:
@@ -124,6 +144,7 @@ def _prompt_sets(config: PoolConfig, bayes: Bayes) -> list[PromptSet]:
             lambda count: _batches(resized(config, prompts=count), pool, bayes),
             labels={"pool": pool},
             foreseen_flags=_foreseen_flags if pool == "seen" else lambda *_: {},
+            foreseen_for=MATCHED,
         )
 
     return [prompt_set(pool) for pool in POOLS]

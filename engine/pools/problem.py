@@ -81,6 +81,9 @@ class PoolProblem:
         config = resized(self.config, prompts=prompts, length=length, seed=seed)
         return PoolSequences(*map(np.concatenate, zip(*sequences_of(config, pool), strict=True)))
 
+    def takes_test(self, test: Any) -> bool:
+        return isinstance(test, PoolProblem)
+
     compare = compare_pool
 
 
@@ -150,6 +153,7 @@ def _built_in(
         to_sections=lambda problem: problem.settings(),
         to_record=lambda problem: {"pool_checksum": _checksum(problem)},
         from_record=from_record,
+        changed=lambda problem, stack: from_stack(stack_of(Document(problem.settings()), *stack)),
     )
 
 

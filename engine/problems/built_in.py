@@ -42,6 +42,9 @@ class BuiltInProblem(NamedTuple):
     to_record: Callable[[Any], Mapping[str, Any]]
     from_record: Callable[[Document, Mapping[str, Any]], Any]
 
+    # The problem with the changes that a named test makes to its config.
+    changed: Callable[[Any, Stack], Any]
+
     # If training can take its sequences from a user's callable: see `with_own_prompts`.
     with_own_data: Callable[..., tuple[Any, str]] | None = None
 

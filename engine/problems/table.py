@@ -13,6 +13,7 @@ from engine.problems.built_in import BuiltInProblem
 from engine.problems.own_code import CodeLike, OwnCode
 from engine.problems.protocol import Problem, check_problem
 from engine.problems.recorded import OWN_SECTION, RecordedProblem, own_section
+from engine.problems.tests_section import split_tests
 from engine.problems.training_presets import TRAINING_KEYS
 
 
@@ -87,7 +88,12 @@ class ProblemTable:
             return check_problem(config)
         return self.load_identified(self.identify(config, preset), preset)
 
+    def changed(self, built_in: BuiltInProblem, problem: Problem, changes: Stack) -> Any:
+        return self._built(built_in.changed(problem, changes), changes)
+
     def load_identified(self, found: Identified, preset: str | None) -> Any:
+        if isinstance(found.config, Stack):
+            found = found._replace(config=split_tests(found.config)[0])
         if not found.is_for_training:
             is_a_stack = isinstance(found.config, Stack)
             config = found.config.without(["predictors"]) if is_a_stack else found.config

@@ -19,6 +19,7 @@ from engine.regression.model import same_prior
 from engine.regression.predictors.references import default_prior
 from engine.regression.prompts.own_prompts import checked_prompts
 from engine.regression.prompts.prompt_set import regression_prompts
+from engine.regression.under_test import under_test
 from engine.scoring.any_problem import USUAL_LENGTH
 from engine.scoring.loop import released_gap
 from engine.scoring.snapshots import score_snapshots, snapshot_prompts
@@ -34,6 +35,7 @@ def compare_regression(
     problem: Any,
     trained: Trained,
     *,
+    test: Any = None,
     k: Any = None,
     task: Any = None,
     data: Any = None,
@@ -63,13 +65,14 @@ def compare_regression(
     config, data = resolve_evaluation(given, flags, data)
 
     known = with_others(references(config.prior, given), trained.others)
-    result = scores(config, data, {"model": trained.predictor, **known}, progress)
+    config, data, matched = under_test(config, data, test)
+    result = scores(config, data, {"model": trained.predictor, **known, **matched}, progress, test)
     result = result.assign(released_gap(result.sel(predictor="model", drop=True)))
     result["beyond_training"] = result.k >= (trained.length or np.inf)
     prompt_set = regression_prompts(config, data)
     with default_prior(config.prior):
         snapshots = score_snapshots([prompt_set], trained, known, snapshot_prompts(prompt_set))
-    settings = stored_settings(config, given, data)
+    settings = stored_settings(config, given, test if data is None else data)
     return labelled(result.assign(snapshots), "regression-comparison", settings, _LONG_NAMES)
 
 

@@ -29,6 +29,7 @@ from engine.regression.prompts.own_prompts import PromptData, checked_prompts
 from engine.regression.prompts.prompt_set import regression_prompts
 from engine.regression.prompts.samplers import Prompts
 from engine.regression.risk.run import LONG_NAMES
+from engine.regression.under_test import under_test
 from engine.scoring.loop import released_gap, score
 
 DEFAULT_PROMPTS = 10_000
@@ -40,6 +41,7 @@ def evaluate_regression(
     problem: RiskConfig,
     own: Any = None,
     *,
+    test: Any = None,
     data: PromptData | None = None,
     predictors: Sequence[str] | None = None,
     with_baselines: bool = True,
@@ -62,8 +64,9 @@ def evaluate_regression(
         tuple(known),
         lambda name, each: name == "bayes" and same_prior(getattr(each, "prior", 0), config.prior),
     )
-    result = scores(config, data, named | known, progress)
-    settings = stored_settings(config, given, data)
+    config, data, matched = under_test(config, data, test)
+    result = scores(config, data, named | known | matched, progress, test)
+    settings = stored_settings(config, given, test if data is None else data)
     # Without this, a rerun would score our own baseline under the name of the user's predictor.
     taken = named.keys() & {*baselines(config.prior), *_SLOW_BASELINES, "one_step"}
     if names := sorted(n for n in taken if not is_baseline_for(named[n], n, config.prior)):
@@ -123,7 +126,7 @@ def references(
 
 
 def scores(
-    config: RiskConfig, data: Any, predictors: Mapping[str, Predictor], progress: bool
+    config: RiskConfig, data: Any, predictors: Mapping[str, Predictor], progress: bool, test: Any
 ) -> xr.Dataset:
     """Every metric, with Bayes as the last predictor."""
     in_order = {name: predictors[name] for name in sorted(predictors, key="bayes".__eq__)}
@@ -134,15 +137,15 @@ def scores(
             result[name].attrs["reason"] = "these prompts come with no retrieval target"
     counts = np.full(len(config.k), config.prompts)
     result["prompts"] = "k", counts, {"long_name": LONG_NAMES["prompts"]}
-    if data is not None:
+    if data is not None and test is None:
         is_drawn = callable(data)
         result.attrs["own_data"] = getattr(data, "__name__", "callable") if is_drawn else "arrays"
     return result.assign(released_gap(result))
 
 
-def stored_settings(config: RiskConfig, given: ConfigLayer, data: Any) -> dict[str, Any]:
+def stored_settings(config: RiskConfig, given: ConfigLayer, other_prompts: Any) -> dict[str, Any]:
     settings = config.settings()
-    if data is not None:
+    if other_prompts is not None:
         del settings["task"]
     names = given.values.get("predictors")
     return settings | ({"predictors": names} if names else {})

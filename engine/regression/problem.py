@@ -1,12 +1,14 @@
 """Regression as a problem to train on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from engine.core.config.documents import Document, in_sections
 from engine.core.config.layers import ConfigLayer, merge
+from engine.core.config.stack import Stack
 from engine.core.seeds import TRAINING, VALIDATION
 from engine.problems.built_in import BuiltInProblem, as_subclass
 from engine.problems.protocol import Arrays
@@ -29,11 +31,14 @@ from engine.regression.model import Prior
 from engine.regression.posterior import posterior
 from engine.regression.predictors.references import Predictor, baselines, bayes_predictor
 from engine.regression.prompts.own_prompts import with_own_prompts
+from engine.regression.prompts.prompt_set import regression_prompts
 from engine.regression.prompts.samplers import (
     noiseless_labels,
     pretraining_rows,
     sample_pretraining,
 )
+from engine.regression.under_test import layers_of_a_test, prior_of_prompts
+from engine.scoring.prompt_sets import PromptSet
 
 _SECTIONS = {
     "prior": "Regression: the prior to train on, as in a risk config",
@@ -91,6 +96,15 @@ class RegressionProblem(RiskConfig):
         mean = np.einsum("ptm,ptmd->ptd", weights, found["shifted_w"].values)
         return {"component": weights, "w": mean}
 
+    def test_prompts(self, count: int, length: int, seed: int) -> PromptSet:
+        """The task's prompts, for when this is another problem's test."""
+        sized = replace(self, k=np.arange(length), prompts=count, precision=None, seed=seed)
+        return regression_prompts(sized, None)
+
+    def test_bayes(self) -> Predictor | None:
+        prior = prior_of_prompts(self.task)
+        return None if prior is None else bayes_predictor(prior)
+
     compare = compare_regression
 
 
@@ -106,6 +120,12 @@ def load_regression(config: Any, preset: str | None = None) -> RegressionProblem
         return config
     given = {"prior": config} if isinstance(config, Prior) else config
     return _resolve(config_layer(given), flag_layer(preset=preset))
+
+
+def _changed(problem: RegressionProblem, changes: Stack) -> RegressionProblem:
+    # Without their origins, a config's settings give way to a test just as its run's do.
+    given = ConfigLayer(config_layer(problem).values)
+    return _resolve(given, *(layer for each in changes for layer in layers_of_a_test(each)))
 
 
 def _evaluation_settings(problem: RegressionProblem) -> dict[str, Any]:
@@ -156,5 +176,6 @@ REGRESSION = BuiltInProblem(
     # Store the user's own settings, so that a comparison with a new task derives its defaults anew.
     to_record=lambda problem: {"given": _sections(config_layer(problem).as_config())},
     from_record=_from_record,
+    changed=_changed,
     with_own_data=with_own_prompts,
 )

@@ -1,6 +1,7 @@
 """`evaluate` and `compare` for any problem, from the five members of its protocol alone."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from engine.problems.batches import checked_batch, references
 from engine.problems.inputs import Tokens, inputs_of
 from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Problem, Trained
+from engine.scoring.across_tests import matched_to
 from engine.scoring.loop import released_gap, score
 from engine.scoring.prompt_sets import PromptSet, prompt_set_of
 from engine.scoring.snapshots import score_snapshots, snapshot_prompts
@@ -33,14 +35,16 @@ def evaluate_by_position(
     problem: Problem,
     own: Any = None,
     *,
+    test: Any = None,
     length: _Length = USUAL_LENGTH,
     prompts: _Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
     progress: bool = True,
 ) -> xr.Dataset:
     """Score the references, and any predictors passed as `own`."""
-    prompt_set = _prompt_set(problem, prompts, length, None, seed)
-    result = _scores(references(problem), {} if own is None else own, prompt_set, progress)
+    prompt_set = _prompt_set(problem, test, prompts, length, None, seed)
+    own = {} if own is None else own
+    result = _scores(references(problem), own, _shifted(problem, test), prompt_set, progress)
     return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
 
 
@@ -49,6 +53,7 @@ def compare_by_position(
     problem: Problem,
     trained: Trained,
     *,
+    test: Any = None,
     length: _Length | None = None,
     prompts: _Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
@@ -58,26 +63,38 @@ def compare_by_position(
     if length and longest and length > longest:
         raise InputError(f"length: is {length:,}; this network's context holds up to {longest:,}")
     length = length or trained.length or min(USUAL_LENGTH, longest or USUAL_LENGTH)
-    prompt_set = _prompt_set(problem, prompts, length, trained.context, seed)
+    prompt_set = _prompt_set(problem, test, prompts, length, trained.context, seed)
     known = with_others(references(problem), trained.others)
-    result = _scores(known, trained.predictor, prompt_set, progress)
+    result = _scores(known, trained.predictor, _shifted(problem, test), prompt_set, progress)
     fewer = snapshot_prompts(prompt_set)
     result = result.assign(score_snapshots([prompt_set], trained, known, fewer))
     return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
 
 
+def _shifted(problem: Problem, test: Any) -> Any:
+    """The test, unless its prompts are those that the problem's references were made for."""
+    return None if test is problem and not hasattr(test, "test_prompts") else test
+
+
 def _prompt_set(
-    problem: Problem, size: int, length: int, context: int | None, seed: int
+    problem: Problem, test: Any, size: int, length: int, context: int | None, seed: int
 ) -> PromptSet:
+    if hasattr(test, "test_prompts"):
+        return replace(test.test_prompts(size, length, seed), dim="position")
+    problem = problem if test is None else test
     drawn = problem.validation_set(seed=seed, size=size, length=length, context=context)
     sequences = checked_batch(problem, "validation_set", drawn, size, None, "truth")
     return prompt_set_of(inputs_of(problem), sequences)
 
 
-def _scores(known: dict[str, Any], own: Any, prompt_set: PromptSet, progress: bool) -> xr.Dataset:
+def _scores(
+    known: dict[str, Any], own: Any, test: Any, prompt_set: PromptSet, progress: bool
+) -> xr.Dataset:
+    known = known if test is None else with_others(known, matched_to(test))
     predictors: Mapping[str, Any] = named_predictors(own, tuple(known), lambda *_: False) | known
     result, leaking = score([prompt_set], predictors, next(iter(known)), progress)
-    _warn_if_beaten(result, prompt_set, leaking)
+    if test is None:
+        _warn_if_beaten(result, prompt_set, leaking)
     return result.assign(released_gap(result))
 
 

@@ -1,6 +1,6 @@
 """The table of metrics. A new row here reaches every evaluation and comparison that it suits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +30,14 @@ class Metric(NamedTuple):
     excess: str | None = None  # The name for its difference from Bayes's, prompt by prompt.
     # For a distance between two predictors: it is flagged where any of these is, for either one.
     inherits_from: tuple[str, ...] = ()
+    measured_from: str | None = None  # The other of those two, which it needs. By default, Bayes.
     is_pairwise: bool = False  # Its values are by (row, other predictor, position).
     is_count: bool = False  # It is summed over the prompts, and has no error or mean.
 
-    def suits(self, inputs: Inputs, batch: Batch) -> bool:
+    def suits(self, inputs: Inputs, batch: Batch, predictors: Collection[str]) -> bool:
+        has_predictor = self.measured_from is None or self.measured_from in predictors
         has_target = self.target is None or self.target in batch.targets
-        return has_target and self.inputs in (None, type(inputs))
+        return has_predictor and has_target and self.inputs in (None, type(inputs))
 
 
 def _loss(answers: Answers) -> np.ndarray:
@@ -46,6 +48,10 @@ def _gap(answers: Answers) -> np.ndarray:
     if answers.own is answers.bayes:  # Even where it gives an impossible prefix no distribution.
         return np.zeros(answers.batch.observed.shape)
     return answers.inputs.distance(answers.bayes, answers.own)
+
+
+def _model_gap(answers: Answers) -> np.ndarray:
+    return _gap(answers._replace(own=answers.everyones["model"], bayes=answers.own))
 
 
 def _distance_from(target: str) -> Callable[[Answers], np.ndarray]:
@@ -83,6 +89,13 @@ METRICS = (
         "squared difference from the Bayes prediction, or KL(Bayes, prediction) in nats",
         _gap,
         inherits_from=_ERRORS,
+    ),
+    Metric(
+        "model_gap",
+        "the model's squared difference from this predictor, or KL(this predictor, model) in nats",
+        _model_gap,
+        inherits_from=_ERRORS,
+        measured_from="model",
     ),
     Metric(
         "learning_risk",

@@ -11,7 +11,7 @@ from engine.core.config.documents import Document, to_json
 from engine.core.config.layers import ConfigLayer, merge, read_layer
 from engine.core.config.options import Options
 from engine.core.config.schema import Section
-from engine.core.config.stack import Stack, load_stack
+from engine.core.config.stack import Stack, load_stack, stack_of
 from engine.core.config.value_types import Integer, Seed
 from engine.problems.built_in import BuiltInProblem
 from engine.problems.recorded import OWN_SECTION, NamedProblem, RecordedProblem, own_section
@@ -67,6 +67,7 @@ def _evaluate(
     problem: NamedProblem,
     own: Any = None,
     *,
+    test: Any = None,
     length: Any = None,
     prompts: Any = None,
     seed: Any = None,
@@ -74,9 +75,14 @@ def _evaluate(
 ) -> xr.Dataset:
     given = {"length": length, "prompts": prompts, "seed": seed}
     sizes = dict(problem.record.sizes) | {k: v for k, v in given.items() if v is not None}
-    result = evaluate_by_position(problem, own, **sizes, progress=progress)
+    result = evaluate_by_position(problem, own, test=test, **sizes, progress=progress)
     used = json.loads(result.attrs["config"])
     return result.assign_attrs(config=to_json({OWN_SECTION: own_section(problem), **used}))
+
+
+def _changed(problem: NamedProblem, changes: Stack) -> RecordedProblem:
+    section = {key: problem.section[key] for key in ("name", "options") if key in problem.section}
+    return _recorded(stack_of(Document({OWN_SECTION: section}), *changes))
 
 
 def _from_record(sections: Document, record: Mapping[str, Any]) -> RecordedProblem:
@@ -108,4 +114,5 @@ OWN = BuiltInProblem(
     to_sections=lambda problem: {OWN_SECTION: own_section(problem)},
     to_record=lambda problem: {},
     from_record=_from_record,
+    changed=_changed,
 )

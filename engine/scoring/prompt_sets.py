@@ -41,6 +41,7 @@ class PromptSet:
     # Flags that only the problem can foresee. It takes each quantity's moments (..., position)
     # and the index of Bayes among the predictors, and returns flags for some of those quantities.
     foreseen_flags: Callable[[Mapping[str, Moments], int], Arrays] = lambda moments, bayes: {}
+    foreseen_for: str = ""  # A predictor that takes the place of Bayes there, if it is scored.
 
 
 def prompt_set_of(inputs: Inputs, sequences: Arrays) -> PromptSet:

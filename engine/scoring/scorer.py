@@ -48,7 +48,9 @@ class Scorer:
         self.prompt_set = prompt_set
         self.names = list(predictors)
         self.bayes = bayes
-        self.metrics = [metric for metric in metrics if metric.suits(prompt_set.inputs, first)]
+        self.metrics = [
+            each for each in metrics if each.suits(prompt_set.inputs, first, self.names)
+        ]
         self.in_means = _tests_something(first, prompt_set.positions)
         design = prompt_set.design
         if design is None and isinstance(prompt_set.inputs, Vectors):
@@ -136,7 +138,9 @@ class Scorer:
             name: Moments(size, *(array[..., :-1] for array in arrays))
             for name, (size, *arrays) in tally.items()
         }
-        for name, foreseen in self.prompt_set.foreseen_flags(by_position, bayes).items():
+        subject = self.prompt_set.foreseen_for
+        subject_index = self.names.index(subject) if subject in self.names else bayes
+        for name, foreseen in self.prompt_set.foreseen_flags(by_position, subject_index).items():
             if name in flags:
                 flags[name][..., :-1] |= foreseen
         for metric in (each for each in self.metrics if not each.inherits_from):
@@ -147,7 +151,8 @@ class Scorer:
         for metric in (each for each in self.metrics if each.inherits_from):
             parts = np.any([flags[name] for name in metric.inherits_from if name in flags], axis=0)
             pairs = inherited(parts[:, None], parts[None], is_same)
-            flags[metric.name] |= pairs if metric.is_pairwise else pairs[:, bayes]
+            other = self.names.index(metric.measured_from or self.bayes)
+            flags[metric.name] |= pairs if metric.is_pairwise else pairs[:, other]
         # The labels' noise hides a long tail in the loss, which the paired difference still has.
         flags["excess_loss"] |= flags["gap"]
         return flags

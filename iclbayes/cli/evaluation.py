@@ -16,6 +16,7 @@ def evaluate(
     changes: shared.Changes = None,
     code: shared.Code = None,
     predictors: shared.Predictors = None,
+    tests: shared.Tests = None,
     delta: Annotated[str | None, option("X", "Regression: both task-noise ratios.")] = None,
     shift: Annotated[str | None, option("NAME", "Regression: a shift, such as skewed.")] = None,
     k: shared.ExampleCounts = None,
@@ -28,8 +29,8 @@ def evaluate(
 ) -> None:
     """Score any problem's reference predictors: Bayes and the baselines."""
     flags = given(preset=preset, code=code, predictors=predictors, delta=delta, shift=shift)
-    flags |= given(k=k, length=length, prompts=prompts, seed=seed, threads=threads)
+    flags |= given(tests=tests, k=k, length=length, prompts=prompts, seed=seed, threads=threads)
     source = shared.changed_config(config, changes)
     compute = partial(iclbayes.evaluate_references, source, **flags)
-    inputs = [*(files_of(config) if config else ()), code]
+    inputs = [*(files_of(config) if config else ()), code, tests]
     run_and_report(compute, print_report, output, plot, inputs)

@@ -38,6 +38,7 @@ Code = Annotated[
 Predictors = Annotated[
     str | None, option("NAMES", "Your own, or regression's baselines, such as ridge,lasso.")
 ]
+Tests = Annotated[str | None, option("FILE", "A file whose section 'tests' names several tests.")]
 AllRows = Annotated[bool, switch("--all", "Print every row.")]
 Preset = Annotated[str | None, option("NAME", "See 'iclbayes presets'.")]
 ExampleCounts = Annotated[

@@ -63,6 +63,7 @@ def compare(
     problem: OwnProblem = None,
     code: shared.Code = None,
     predictors: shared.Predictors = None,
+    tests: shared.Tests = None,
     offset: Offset = None,
     vocabulary: Vocabulary = None,
     k: shared.ExampleCounts = None,
@@ -79,11 +80,11 @@ def compare(
     """Measure trained networks against Bayes and the baselines."""
     shared.keep_freed_memory()
     flags = given(k=k, task=task, kind=kind, length=length, prompts=prompts, seed=seed)
-    flags |= given(problem=problem, offset=offset, vocabulary=vocabulary)
+    flags |= given(problem=problem, tests=tests, offset=offset, vocabulary=vocabulary)
     flags |= given(code=code, predictors=predictors, accelerator=accelerator, threads=threads)
     folder = runs if len(runs) > 1 else runs[0]
     compute = partial(iclbayes.compare, folder, checkpoints=not last_only, **flags)
-    inputs = [*files_of_runs(runs), task, problem, code]
+    inputs = [*files_of_runs(runs), task, problem, code, tests]
     run_and_report(compute, print_report, output, plot, inputs)
 
 

@@ -11,8 +11,10 @@ from engine.core.config.stack import Stack, load_stack
 from engine.core.errors import InputError
 from engine.core.io.paths import PathLike
 from engine.problems.chosen_predictors import choose_predictors, names_in
+from engine.problems.named_tests import given_tests
 from engine.problems.own_code import CodeLike
 from engine.problems.table import ProblemTable
+from engine.problems.tests_section import split_tests
 from lightning_models.analysis.comparison import Comparison
 
 
@@ -24,6 +26,7 @@ def compare(
     problem: Any = None,
     code: CodeLike = None,
     predictors: str | Sequence[str] | Mapping[str, Any] | None = None,
+    tests: Mapping[str, Any] | PathLike | None = None,
     offset: int | str | None = None,
     vocabulary: int | str | None = None,
     k: Any = None,
@@ -59,6 +62,10 @@ def compare(
     predictors : str, sequence of str or mapping, optional
         Your own predictors to score too, by their names in `code` or as a mapping. For regression,
         it may also name the baselines to run.
+    tests : mapping, str or path, optional
+        Several test distributions by name, or a file with a section `tests`. Each is a change to
+        the problem's config, or another problem with the same inputs. The references stay those
+        of the problem, and the result gains a dimension `test`. See docs/tests.md.
     offset : int, optional
         For a token network of your own: its id of the problem's token 0, as in `token_predictor`.
     vocabulary : int, optional
@@ -99,7 +106,7 @@ def compare(
     problems = problems.with_code(code)
     # These are read once for all the networks, since either may be a pipe.
     task = load_stack(task) if isinstance(task, str | os.PathLike) else task
-    problem, named = _problem_and_predictors(problems, problem)
+    problem, named, in_config = _parts_of_config(problems, problem)
     options = {"k": k, "task": task, "data": data, "kind": kind, "length": length}
     comparison = Comparison(
         problems,
@@ -107,6 +114,7 @@ def compare(
         choose_predictors(problems.code, named if predictors is None else predictors),
         problem,
         {"offset": offset, "vocabulary": vocabulary},
+        given_tests(tests, in_config),
         checkpoints,
         accelerator,
         threads,
@@ -122,9 +130,14 @@ def compare(
     return comparison.of_runs(list(folder))
 
 
-def _problem_and_predictors(problems: ProblemTable, given: Any) -> tuple[Any, list[str] | None]:
+def _parts_of_config(
+    problems: ProblemTable, given: Any
+) -> tuple[Any, list[str] | None, Stack | None]:
+    """The problem, and any predictors and tests that its config names."""
     if given is None or hasattr(given, "training_batch"):
-        return None if given is None else problems.load(given), None
+        return None if given is None else problems.load(given), None, None
     found = problems.identify(given, None)
-    names = names_in(found.config) if isinstance(found.config, Stack) else None
-    return problems.load_identified(found, None), names
+    problem = problems.load_identified(found, None)
+    if not isinstance(found.config, Stack):
+        return problem, None, None
+    return problem, names_in(found.config), split_tests(found.config)[1]

@@ -10,14 +10,22 @@ import numpy as np
 import xarray as xr
 
 from engine.core.config.documents import to_json
+from engine.core.config.stack import Stack
 from engine.core.errors import InputError, quoted, warn
 from engine.core.gather import gather
 from engine.core.io.paths import real_path
 from engine.problems.chosen_predictors import ChosenPredictors
 from engine.problems.inputs import Vectors, inputs_of
-from engine.problems.protocol import Problem, Trained, applicable_options
+from engine.problems.named_tests import NamedTests, resolve_tests
+from engine.problems.protocol import Problem, Trained, applicable_options, takes_option
 from engine.problems.recorded import OWN_SECTION, NamedProblem
 from engine.problems.table import ProblemTable
+from engine.scoring.across_tests import (
+    across_tests,
+    check_goes_with_tests,
+    needs_common_ground,
+    with_sizes_of,
+)
 from engine.scoring.any_problem import compare_by_position
 from lightning_models.analysis.sources import Source, is_run_directory, open_source
 from lightning_models.devices.choice import device_record
@@ -28,8 +36,14 @@ from lightning_models.runs.directory import Run, RunDirectory, count_parameters
 _USUAL_DOCUMENTS = 100
 
 
-def comparison_of(problem: Problem) -> Callable[..., xr.Dataset]:
-    return getattr(problem, "compare", partial(compare_by_position, problem))
+def comparison_of(problem: Problem, tests: NamedTests | None) -> Callable[..., xr.Dataset]:
+    common = partial(compare_by_position, problem)
+    function = (
+        common if needs_common_ground(problem, tests) else getattr(problem, "compare", common)
+    )
+    if tests and not takes_option(function, "test"):
+        raise InputError("tests: this problem's own compare has no argument test")
+    return function
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Comparison:
     predictors: ChosenPredictors
     problem: Any = None
     ids: Mapping[str, Any] = field(default_factory=dict)  # The `offset` and the `vocabulary`.
+    tests: Stack | NamedTests | None = None
     checkpoints: bool = True
     accelerator: str = "auto"
     threads: int | str | None = None
@@ -127,19 +142,27 @@ class Comparison:
 
     def _score(self, source: Source, trained: Trained) -> xr.Dataset:
         run, options = source.config, dict(self.options)
-        if run and run.own_data and options.get("data") is None and options.get("task") is None:
+        tests = self.tests
+        if isinstance(tests, Stack):
+            tests = resolve_tests(self.problems, source.problem, tests)
+        if tests:
+            check_goes_with_tests(options, self.predictors.own)
+        elif run and run.own_data and options.get("data") is None and options.get("task") is None:
             raise InputError(
                 "this run was trained on your own prompts; give data= or a task to test it on"
             )
         if isinstance(source.problem, NamedProblem):  # Its config may give sizes too.
             sizes = source.problem.record.sizes
             options |= {key: size for key, size in sizes.items() if options.get(key) is None}
-        function = comparison_of(source.problem)
+        function = comparison_of(source.problem, tests)
+        if needs_common_ground(source.problem, tests) and not run:
+            options = with_sizes_of(self.problems, source.problem, options)
         options |= self.predictors.options_for(function, source.problem)
         options = applicable_options(function, **options)
         trained = trained._replace(others=self.predictors.callables)
         with torch_settings(self.threads):
-            result: xr.Dataset = function(trained, **options, progress=self.progress)
+            score = partial(function, trained, **options, progress=self.progress)
+            result = across_tests(score, tests)
         for name in trained.others.keys() - set(np.atleast_1d(result.get("predictor", ()))):
             raise InputError(f"predictors: this problem's own compare did not score {name}")
         count = count_parameters(source.network)

@@ -208,6 +208,7 @@ class CompareSettings(Section):
     prompts: Annotated[Integer, Field(ge=2, le=10**8)] | None = None
     seed: Seed | None = None
     checkpoints: Switch = True
+    tests: None = None  # It is read apart from the rest, and is here for the hints.
     predictors: Names | None = None
 
 

@@ -16,9 +16,12 @@ from engine.core.config.stack import Stack
 from engine.core.errors import BusyError, InputError
 from engine.core.progress import LOG
 from engine.problems.chosen_predictors import ChosenPredictors, choose_predictors
+from engine.problems.named_tests import NamedTests, resolve_tests
 from engine.problems.protocol import applicable_options
 from engine.problems.recorded import NamedProblem
 from engine.problems.table import ProblemTable
+from engine.problems.tests_section import as_given, split_tests
+from engine.scoring.across_tests import check_goes_with_tests
 from lightning_models.analysis.comparison import Comparison, comparison_of
 from lightning_models.devices.choice import choose_accelerator, claim_gpus
 from lightning_models.runs.checkpoints import load_tensors
@@ -43,6 +46,7 @@ class Training:
     config: TrainConfig
     options: Mapping[str, Any]  # Of `compare`.
     predictors: ChosenPredictors
+    tests: NamedTests | None
     steps: int
     documents: Mapping[str, Any]  # The checksum of any fixed documents.
 
@@ -56,6 +60,7 @@ class Training:
         problem = self.config.problem
         code = problem.supplied.digest if isinstance(problem, NamedProblem) else None
         scoring = {"compare": options, "predictors": self.predictors.identity, "code": code}
+        scoring |= {"tests": self.tests.identity} if self.tests else {}
         return {"run": self.run_identity, "documents": self.documents, **scoring}
 
     @property
@@ -89,6 +94,7 @@ class Training:
             config.problems,
             options,
             self.predictors,
+            tests=self.tests,
             checkpoints=options.pop("checkpoints", True),
             accelerator=device.accelerator,
             threads=device.threads,
@@ -136,20 +142,25 @@ def _comparison_layer(stack: Stack) -> ConfigLayer:
 
 
 def given_sweep_settings(problems: ProblemTable, stack: Stack) -> dict[str, Any]:
-    return (
-        given_train_settings(problems, stack.without(_COMPARISON_KEYS))
-        | _comparison_layer(stack).as_config()
-    )
+    stack, tests = split_tests(stack)
+    settings = given_train_settings(problems, stack.without(_COMPARISON_KEYS))
+    settings |= _comparison_layer(stack).as_config()
+    return settings | ({"compare": settings.get("compare", {}) | as_given(tests)} if tests else {})
 
 
 def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
     """Check a point's config, its data and its comparison's options, before anything trains."""
+    stack, given = split_tests(stack)
     config = load_train_config(problems, stack.without(_COMPARISON_KEYS))
     config = with_start_pinned(with_draws(config, None), None)
     comparison = _comparison_layer(stack)
     options = comparison.section("compare.")
     names = options.pop("predictors", comparison.values.get("predictors"))
-    predictors, function = choose_predictors(problems.code, names), comparison_of(config.problem)
+    predictors = choose_predictors(problems.code, names)
+    tests = resolve_tests(problems, config.problem, given) if given else None
+    if tests:
+        check_goes_with_tests(options, predictors.own)
+    function = comparison_of(config.problem, tests)
     predictors.options_for(function, config.problem)
     applicable_options(function, **{**options, "checkpoints": None})
     length = config.run.data.length
@@ -161,4 +172,5 @@ def resolve_training(problems: ProblemTable, stack: Stack) -> Training:
     # The workers may have GPUs that this machine lacks.
     check_can_run(config.on_device(accelerator="cpu"), config.run.device.count)
     data = build_data(config)
-    return Training(config, options, predictors, total_steps(config, data), data.state_dict())
+    steps = total_steps(config, data)
+    return Training(config, options, predictors, tests, steps, data.state_dict())

@@ -15,6 +15,7 @@ from engine.core.io.paths import PathLike, check_not_an_output, user_path
 from engine.core.io.text import read_text
 
 MAX_MEGABYTES = 32
+_WITH_USERS_NAMES = "tests.", "compare.tests."  # The keys under these may hold dots.
 
 
 class Level(IntEnum):
@@ -65,21 +66,36 @@ class Document:
     def without(self, keys: Collection[str]) -> "Document":
         return replace(self, data={k: v for k, v in self.data.items() if k not in keys})
 
-    def section(self, name: str) -> "Document":
-        """A section as a document of its own."""
+    def section(self, name: str, data: Mapping[str, Any] | None = None) -> "Document":
+        """A section as a document of its own. For a nested one, pass its `data` too."""
         prefix = f"{name}."
         lines = {k.removeprefix(prefix): n for k, n in self.lines.items() if k.startswith(prefix)}
-        return replace(self, data=self.data.get(name) or {}, lines=lines)
+        return replace(self, data=data or self.data.get(name) or {}, lines=lines)
 
 
 def in_sections(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Move dotted keys into their sections, at every depth but inside `sweep`."""
     if prefix.count(".") > MAX_DEPTH:
         raise MismatchError(prefix[:-1], f"nested too deeply; the limit is {MAX_DEPTH} levels")
+    if prefix in _WITH_USERS_NAMES:
+        return {
+            name: in_sections(each, f"{prefix}{name}.") if isinstance(each, Mapping) else each
+            for name, each in settings.items()
+        }
     tree = {key: value for key, value in settings.items() if "." not in str(key)}
     for key, value in settings.items():
         section, dot, rest = str(key).partition(".")
         inner = {} if tree.get(section) is None else tree[section]
+        if (
+            f"{prefix}{section}." in _WITH_USERS_NAMES
+            and "." in rest
+            and isinstance(inner, Mapping)
+        ):
+            name, _, rest = rest.partition(".")
+            if isinstance(keys := inner.get(name) or {}, Mapping) and rest not in keys:
+                tree[section] = {**inner, name: {**keys, rest: value}}
+                continue
+            raise MismatchError(prefix + key, f"is also set under {name!r}; give it once")
         is_set = not isinstance(inner, Mapping) or rest in inner
         if not dot or (value is None and is_set):
             continue
