@@ -21,9 +21,11 @@ from engine.regression.prompts.shifts import SCALED, SHIFTS
 from iclbayes.evaluation import evaluate
 from iclbayes.figures import Options
 from iclbayes.plotting.predictors import predictor_styles
-from iclbayes.plotting.style import COLOURS, count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.style import COLOURS, count_axis, curve, legend, log_y, panel_list, panels
+from iclbayes.plotting.titles import describe_shift
 
 _GARG_PROMPTS = 1280
+_GARG_COLUMNS = 6
 _GARG_SCALES = (0.333, 0.5, 2, 3)
 _GARG_STYLES = predictor_styles(
     ["least_squares", "nearest_neighbours", "averaging", "lasso", "bayes"]
@@ -31,6 +33,7 @@ _GARG_STYLES = predictor_styles(
 _RAVENTOS_PROMPTS = 2048
 _POOLS = 2 ** np.arange(21)
 _POOLS_BY_K = (2**2, 2**8, 2**14, 2**20)
+_POOL_SHADES = "#9ECAE1", "#4292C6", "#08519C", "#081D58"
 _RAVENTOS_TASKS = {"pool": "own", "new": {"preset": "gaussian"}}
 _LONG_NAMES = {
     "predictor": "predictor",
@@ -82,26 +85,29 @@ def compute_garg(options: Options) -> xr.Dataset:
     return labelled(xr.concat(parts, "setting"), "figure", {"prompts": prompts}, _LONG_NAMES)
 
 
+def _garg_title(setting: str) -> str:
+    shift, _, scale = setting.partition(" ")
+    if shift in SHIFTS:
+        return describe_shift(shift, float(scale or 0))
+    return "sparse, 3 of 20" if setting == "sparse" else setting
+
+
 def draw_garg(result: xr.Dataset) -> Figure:
-    columns = 6
-    rows = -(-result.sizes["setting"] // columns)
-    figure, grid = panels(rows, columns, 1.9, 2.1, sharey=True)
+    figure, every = panel_list(result.sizes["setting"], _GARG_COLUMNS, 1.9, 2.1, sharey=True)
     scaled = _normalised(result)
-    for axes, setting in zip(grid.flat, result["setting"].values, strict=False):
+    for axes, setting in zip(every, result["setting"].values, strict=True):
         for predictor, style in _GARG_STYLES.items():
             one = scaled.sel(setting=setting, predictor=predictor)
             if one["learning_risk"].notnull().any():
                 curve(axes, one, "learning_risk", **style)
         count_axis(axes, result["k"], "$k$")
-        axes.set(title=setting, ylim=(-0.05, 2.1))
-    for axes in grid.flat[result.sizes["setting"] :]:
-        axes.set_visible(False)
-    for axes in grid[:, 0]:
-        axes.set_ylabel("squared error / E$y^2$")
-    legend(figure, grid[0, 1])
+        axes.set(title=_garg_title(setting), ylim=(-0.05, 2.1))
+        if axes.get_subplotspec().is_first_col():
+            axes.set_ylabel("squared error / E$y^2$")
+    legend(figure, *every)
     prompts = json.loads(result.attrs["config"])["prompts"]
     figure.suptitle(
-        f"Garg et al.: $d$ = 20, 3 neighbours, lasso at 0.01; {prompts:,} prompts, 95% bands"
+        f"Garg et al.: 20 dimensions, 3 neighbours, lasso at 0.01; {prompts:,} prompts, 95% bands"
     )
     return figure
 
@@ -129,16 +135,15 @@ def draw_raventos(result: xr.Dataset) -> Figure:
             scaled.sel(tasks=tasks, predictor=p) for p in result["predictor"].values
         )
         label = "dMMSE: Bayes on the pool"
-        curve(risks, discrete, "mean_learning_risk", color="black", label=label)
+        curve(risks, discrete, "mean_learning_risk", color="black", ls="--", label=label)
         curve(risks, ridged, "mean_learning_risk", color=COLOURS[1], label="ridge")
         curve(gaps, ridged, "mean_gap", color=COLOURS[1])
-        for pool, colour in zip(_POOLS_BY_K, (COLOURS[i] for i in (0, 2, 3, 6)), strict=True):
-            label = f"dMMSE, $M = 2^{{{pool.bit_length() - 1}}}$"
+        for pool, colour in zip(_POOLS_BY_K, _POOL_SHADES, strict=True):
+            label = f"dMMSE, {pool:,} tasks"
             curve(by_k, discrete.sel(components=pool), "learning_risk", color=colour, label=label)
         curve(by_k, ridged.isel(components=-1), "learning_risk", color=COLOURS[1])
         for axes in (risks, gaps):
-            count_axis(axes, result["components"], "tasks in the pool, $M$")
-            axes.set_xscale("log", base=2)
+            count_axis(axes, result["components"], "tasks in the pool", log=True)
         count_axis(by_k, result["k"])
         log_y(gaps)
         where = "the pool's tasks" if tasks == "pool" else "new tasks"
@@ -147,6 +152,6 @@ def draw_raventos(result: xr.Dataset) -> Figure:
         by_k.set(ylabel="squared error / $d$", title=f"On {where}")
     legend(figure, grid[0, 0], grid[0, 2])
     prompts = json.loads(result.attrs["config"])["prompts"]
-    title = f"Raventos et al.: $d$ = 8, label noise 0.5; {prompts:,} prompts, 95% bands"
+    title = f"Raventos et al.: pools of tasks in 8 dimensions, noise 0.5; {prompts:,} prompts, 95% bands"
     figure.suptitle("; ".join([title, *notes_on_means(result, ["mean_gap"])]), wrap=True)
     return figure

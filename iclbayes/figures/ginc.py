@@ -55,7 +55,7 @@ def compute_ginc(options: Options) -> xr.Dataset:
 
 
 def draw_ginc(result: xr.Dataset) -> Figure:
-    figure, grid = panels(4, 4, 2.1, 2.7, sharey=True)
+    figure, grid = panels(4, 4, 2.1, 2.7, sharey=True, may_stack=False)
     for row, name in enumerate(("accuracy", "true_concept_posterior")):
         for axes, length in zip(grid[row], result["example_length"].values, strict=False):
             draw_accuracies(axes, result.sel(example_length=length), name)

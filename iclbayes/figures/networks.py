@@ -91,15 +91,17 @@ def _untrained_gap(folder: Path, prompts: int) -> xr.Dataset:
 
 
 def draw_transformer(result: xr.Dataset) -> Figure:
-    figure, grid = panels(len(_SERIES), result.sizes["panel"] // len(_SERIES), 2.3, 3, sharex=True)
+    figure, grid = panels(
+        len(_SERIES), result.sizes["panel"] // len(_SERIES), 2.3, 3, sharex=True, may_stack=False
+    )
     for axes, panel in zip(grid.flat, result["panel"].values, strict=True):
         one = result.sel(panel=panel)
         series, _, value = str(panel).partition("-")
         draw_panel(axes, one)
         names = {
             "noise": r"$\delta$ = " if value == "1" else r"$\delta$ = 1/",
-            "components": "$M$ = ",
-            "dim": "$d$ = ",
+            "components": "centres: ",
+            "dim": "dimensions: ",
         }
         gap = "gap " + estimate(one.sel(predictor="model"), "mean_gap", ".3f").strip()
         if "untrained_gap" in one:  # The first release's files lack it.
@@ -166,7 +168,7 @@ def compute_ginc_networks(options: Options) -> xr.Dataset:
 
 
 def draw_ginc_networks(result: xr.Dataset) -> Figure:
-    figure, grid = panels(2, 4, 3, 2.7, height_ratios=[3, 2], sharey="row")
+    figure, grid = panels(2, 4, 3, 2.7, may_stack=False, height_ratios=[3, 2], sharey="row")
     table, *unused = grid[0]
     for axes in unused:
         axes.remove()

@@ -5,6 +5,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
+from engine.core.moments import Z_95
 from engine.scoring.mixture_fit import MIXTURE_NAMES
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import describe_size, record, swept
@@ -13,6 +14,8 @@ from iclbayes.plotting.style import panels
 _SMALL_POOLS = [4, 16, 32, 64, 256, 2048]
 _PAPERS_POOLS = [2**power for power in range(2, 12)]
 _POOR_FIT = 0.5
+_WIDE = 0.2
+_RETRIEVAL = ["bayes", "unigram_retrieval"]
 _PANELS = {
     "retrieval_weight": "retrieval: Bayes and unigram",
     "bayes": "Bayes alone",
@@ -40,13 +43,15 @@ def compute_phase_diagram(options: Options) -> xr.Dataset:
         },
     )
     result = runs[[name for name in runs if name in MIXTURE_NAMES or "mixture_" in str(name)]]
-    weights = result["mixture_weight"].sel(reference=["bayes", "unigram_retrieval"])
+    weights = result["mixture_weight"].sel(reference=_RETRIEVAL)
     result["retrieval_weight"] = weights.sum("reference")
     return labelled(result.drop_attrs(), "figure", record(options), _LONG_NAMES)
 
 
 def draw_phase_diagram(result: xr.Dataset) -> Figure:
-    figure, grid = panels(result.sizes["pool"], len(_PANELS), 2.6, 2.8, sharex=True, sharey=True)
+    figure, grid = panels(
+        result.sizes["pool"], len(_PANELS), 2.6, 2.8, sharex=True, sharey=True, may_stack=False
+    )
     for row, pool in zip(grid, result["pool"].values, strict=True):
         part = result.sel(pool=pool).transpose("step", "chains", ...)
         is_poor = np.ma.masked_equal((part["mixture_unexplained"] > _POOR_FIT).values, False)
@@ -55,6 +60,8 @@ def draw_phase_diagram(result: xr.Dataset) -> Figure:
             image = axes.imshow(values, origin="lower", aspect="auto", vmin=0, vmax=1)
             corners = (np.arange(size + 1) - 0.5 for size in values.shape[::-1])
             axes.pcolor(*corners, is_poor, hatch="///", facecolor="none", edgecolor="0.7", lw=0)
+            rows, columns = np.nonzero(_interval_width(part, name).values > _WIDE)
+            axes.scatter(columns, rows, 14, "white", edgecolors="black", lw=0.5, marker="X")
             axes.set_title(title)
             axes.grid(False)
         row[0].set_yticks(range(part.sizes["step"]), [f"{s:,}" for s in part["step"].values])
@@ -65,6 +72,17 @@ def draw_phase_diagram(result: xr.Dataset) -> Figure:
     figure.colorbar(image, ax=grid, label="weight in the mixture, or share", shrink=0.8)
     figure.suptitle(
         f"Which algorithm the network runs: {describe_size(result)}. "
-        f"Hatched: over {_POOR_FIT:.0%} is unexplained"
+        f"Hatched: over {_POOR_FIT:.0%} is unexplained; "
+        f"crosses: the 95% interval may be wider than {_WIDE:g}"
     )
     return figure
+
+
+def _interval_width(part: xr.Dataset, name: str) -> xr.DataArray:
+    """For a sum of weights, the sum of their widths, which errs on the wide side."""
+    if name == "mixture_unexplained":
+        return 2 * Z_95 * part["mixture_unexplained_stderr"]
+    widths = part["mixture_weight_high"] - part["mixture_weight_low"]
+    return widths.sel(reference=_RETRIEVAL if name == "retrieval_weight" else [name]).sum(
+        "reference"
+    )

@@ -84,7 +84,7 @@ def compute_reweighting(options: Options) -> xr.Dataset:
 
 
 def draw_reweighting(result: xr.Dataset) -> Figure:
-    figure, grid = panels(4, 4, 1.9, 2.5)
+    figure, grid = panels(4, 4, 1.9, 2.5, may_stack=False)
     grid[0, 0].set_visible(False)
     for i, delta in enumerate(map(short_number, _DELTAS)):
         draw_components(grid[i + 1, 0], result.isel(delta_mu=i, delta_w=0), "psi_mu")
@@ -108,7 +108,7 @@ def compute_risks(options: Options) -> xr.Dataset:
 
 
 def _by_delta(result: xr.Dataset, rows: list[str], title: str) -> Figure:
-    figure, grid = panels(len(rows), result.sizes["delta"], 1.9, 3, sharey="row")
+    figure, grid = panels(len(rows), result.sizes["delta"], 1.9, 3, sharey="row", may_stack=False)
     for (row, column), axes in np.ndenumerate(grid):
         one, name = result.isel(delta=column), rows[row]
         if name in result:

@@ -48,13 +48,13 @@ def compute_early_ascent(options: Options) -> xr.Dataset:
 
 
 def draw_early_ascent(result: xr.Dataset) -> Figure:
-    figure, grid = panels(2, result.sizes["dim"], 2.1, 2.3, sharex=True)
+    figure, grid = panels(2, result.sizes["dim"], 2.1, 2.3, sharex=True, may_stack=False)
     for (risks, weights), dim in zip(grid.T, result["dim"].values, strict=True):
         one = result.sel(dim=dim).dropna("component", subset=["posterior_weight"])
         curve(risks, one, "learning_risk", color=MODES["learning"])
         risks.set(title=f"$d$ = {dim}", ylim=(0, None))
         draw_components(weights, one, "posterior_weight")
-        weights.set(ylabel="", xticks=[0, 10, 10**3, 10**5])
+        weights.set_ylabel("")
     grid[0, 0].set_ylabel("task-learning risk")
     grid[1, 0].set_ylabel("posterior weight")
     legend(figure, grid[1, -1])
@@ -74,7 +74,7 @@ def compute_bounds(options: Options) -> xr.Dataset:
 
 
 def draw_bounds(result: xr.Dataset) -> Figure:
-    figure, grid = panels(2, result.sizes["delta"], 2.6, 2.8, sharex=True)
+    figure, grid = panels(2, result.sizes["delta"], 2.6, 2.8, sharex=True, may_stack=False)
     for (row, column), axes in np.ndenumerate(grid):
         one, mode = result.isel(delta=column), list(MODES)[row]
         curve(axes, one, f"{mode}_risk", color=MODES[mode], label=f"task {mode}")
@@ -90,7 +90,6 @@ def draw_bounds(result: xr.Dataset) -> Figure:
                 one["retrieval_limit"].item(), color="black", lw=0.6, label="exact, as $k$ grows"
             )
             count_axis(axes, result["k"])
-            axes.set_xticks([0, 1e2, 1e4, 1e6, 1e8])
         if not column:
             axes.set_ylabel(f"task-{mode} risk")
     legend(figure, *grid[:, 0])
@@ -116,7 +115,7 @@ def draw_zero_shot(result: xr.Dataset) -> Figure:
     draw_components(weights, result, "posterior_weight")
     weights.legend()
     legend(figure, risks)
-    figure.suptitle(f"Zero-shot, with labels of 0: {describe(result)}")
+    figure.suptitle(f"{describe(result)}; every label is 0")
     return figure
 
 

@@ -26,6 +26,7 @@ def draw(result: xr.Dataset) -> Figure:
         log_y(axes)
         legend(figure, axes)
     else:
+        axes.set_yticks([])
         axes.set_title(f"No bound applies:\n{result['retrieval_bound'].attrs.get('reason')}")
     figure.suptitle(describe(result))
     return figure

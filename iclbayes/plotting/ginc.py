@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from engine.core.moments import Z_95
-from iclbayes.plotting.predictors import in_words, predictor_styles
+from iclbayes.plotting.predictors import in_words, note_on_bayes, predictor_curves, predictor_styles
 from iclbayes.plotting.style import (
     COLOURS,
     MAX_CATEGORIES,
@@ -19,11 +19,14 @@ from iclbayes.plotting.style import (
     curve,
     drop_inner_labels,
     first_of,
+    is_stacked,
     legend,
+    panel_list,
     panels,
     tick_each_count,
     with_uncertainty,
 )
+from iclbayes.plotting.titles import describe_problem, title_of
 
 _ROWS = {
     "accuracy": "accuracy",
@@ -33,22 +36,13 @@ _ROWS = {
 }
 _KINDS = {"seen": "", "unseen": "unseen concepts", "ood": 'the published "OOD" prompts'}
 _MAX_PANELS = 6
+_CELL_WIDTH = 3.4  # In font sizes, for a number and its margin.
+_LEAST_FONT_SIZE = 6
 
 
 def describe(result: xr.Dataset) -> str:
     """A title that says which ablations and settings are shown."""
-    config = json.loads(result.attrs["config"])
-    documents = config["documents"]
-    prompts = config["prompts"]
-    parts = [f"GINC, {config['model']['vocabulary']} tokens"]
-    if documents["random_tokens"]:
-        parts.append("documents of random tokens")
-    if "concepts" in documents:
-        parts.append(f"documents from {documents['concepts']} concept(s)")
-    if "concepts" in documents or "concepts" in prompts:
-        parts.append(f"prompts from {prompts.get('concepts', 'all')}")
-    if config["model"].get("entity_stickiness") == 0:
-        parts.append("fast entities")
+    parts = [describe_problem(json.loads(result.attrs["config"]))]
     if kind := _KINDS[result.attrs.get("prompt_kind", "seen")]:
         parts.append(kind)
     if result.attrs.get("label") == "sampled":
@@ -66,8 +60,7 @@ def example_axis(axes: Axes, result: xr.Dataset) -> None:
 def draw_accuracies(axes: Axes, cell: xr.Dataset, name: str = "accuracy") -> None:
     """Draw one curve per predictor against the number of examples. Infinite values are left out."""
     finite = with_uncertainty(cell, name).map(lambda values: values.where(np.isfinite(values)))
-    for predictor, style in predictor_styles(cell["predictor"].values).items():
-        curve(axes, finite.sel(predictor=predictor), name, **style)
+    predictor_curves(axes, finite, name)
     example_axis(axes, cell)
     if name != "log_loss":
         axes.set_ylim(-0.03, 1.03)
@@ -75,14 +68,18 @@ def draw_accuracies(axes: Axes, cell: xr.Dataset, name: str = "accuracy") -> Non
 
 def draw_evaluation(result: xr.Dataset) -> Figure:
     lengths = result["example_length"].values
-    figure, grid = panels(len(_ROWS), len(lengths), 1.9, width=2.5, sharex=True, sharey="row")
+    names = [name for name in _ROWS if result[name].notnull().any()]
+    if "impossible" in names and not (result["impossible"] > 0).any():
+        names.remove("impossible")
+    figure, grid = panels(len(names), len(lengths), 1.9, width=2.5, sharex=True, sharey="row")
     for (row, column), axes in np.ndenumerate(grid):
-        name = list(_ROWS)[row]
+        name = names[row]
         draw_accuracies(axes, result.sel(example_length=lengths[column]), name)
-        axes.set(ylabel=_ROWS[name], title=f"example length {lengths[column]}" if row == 0 else "")
+        has_title = row == 0 or is_stacked(grid)
+        axes.set(ylabel=_ROWS[name], title=f"example length {lengths[column]}" if has_title else "")
     drop_inner_labels(grid, y=True)
     legend(figure, grid[0, 0])
-    figure.suptitle(f"{describe(result)}; 95% bands", wrap=True)
+    figure.suptitle(title_of(describe(result), "95% bands", note_on_bayes(result)))
     return figure
 
 
@@ -127,12 +124,15 @@ def draw_theory(result: xr.Dataset) -> Figure:
     truth = shown["true_concept"].item()
     ratios.set(ylabel=r"$r_n(\theta)$", title=rf"prompts from $\theta^*$ = {truth}")
     image = divergences.imshow(table["smoothed_kl"], aspect="auto", vmin=0)
-    is_small = table["kl"].size <= 400
+    inches = min(
+        divergences.bbox.size / divergences.figure.dpi / table["kl"].shape[::-1] * (0.75, 1.5)
+    )
+    size = min(9, 72 * inches / _CELL_WIDTH)
+    is_small = size >= _LEAST_FONT_SIZE
     for (row, column), value in np.ndenumerate(table["kl"]) if is_small else ():
         ink = "black" if image.norm(table["smoothed_kl"].values[row, column]) > 0.6 else "white"
         margin = Z_95 * table["kl_stderr"].values[row, column]
         text = f"{value:.2g}\n±{margin:.1g}" if np.isfinite(value) else r"$\infty$"
-        size = min(9, 40 / table.sizes["concept"])
         divergences.text(column, row, text, color=ink, ha="center", va="center", size=size)
     for axis, dim in ((divergences.xaxis, "concept"), (divergences.yaxis, "true_concept")):
         places = np.arange(0, table.sizes[dim], 1 + table.sizes[dim] // 10)
@@ -153,16 +153,14 @@ def draw_parameters(result: xr.Dataset) -> Figure:
     matrices = {"entities": result["entity_transition"]}
     for concept in np.flatnonzero(~result["held_out"].values)[: _MAX_PANELS - 1]:
         matrices[f"properties, concept {concept}"] = result["property_transition"][concept]
-    figure, grid = panels(2, -(-len(matrices) // 2), 2.3, width=2.5)
-    for axes in grid.flat[len(matrices) :]:
-        axes.set_visible(False)
+    figure, grid = panel_list(len(matrices), 3, 2.3, 2.5)
     colours = matplotlib.colormaps["viridis"].with_extremes(bad="white")
-    for axes, (title, matrix) in zip(grid.flat, matrices.items(), strict=False):
+    for axes, (title, matrix) in zip(grid, matrices.items(), strict=True):
         image = axes.imshow(matrix.where(matrix > 0), cmap=colours, vmin=0, vmax=1)
         axes.set(title=title, xlabel="to", ylabel="from")
         axes.locator_params(integer=True)
         axes.grid(False)
-    colour_bar(image, grid.ravel(), "transition probability; white is exactly 0")
+    colour_bar(image, grid, "transition probability; white is exactly 0")
     figure.suptitle(describe(result))
     return figure
 
@@ -183,7 +181,7 @@ def draw_inference(result: xr.Dataset) -> Figure:
     ruled_out = result["position"].where(result["impossible"]).min().item()
     impossible = f"impossible from token {ruled_out:.0f}" if np.isfinite(ruled_out) else ""
     parts = describe(result), in_words(result.attrs["predictor"]), which, impossible
-    figure.suptitle("; ".join(filter(None, parts)), wrap=True)
+    figure.suptitle(title_of(*parts))
     return figure
 
 
@@ -192,9 +190,11 @@ def draw_score(result: xr.Dataset) -> Figure:
     losses = (-result["log_likelihood"] / result["length"]).where(~result["impossible"])
     likeliest = result["concept_posterior"].argmax("concept")
     for concept, colour in zip(result["concept"].values, cycle(COLOURS), strict=False):
-        label = f"concept {concept}" if concept < MAX_CATEGORIES else None
+        is_named = concept < MAX_CATEGORIES and losses.where(likeliest == concept).count()
+        label = f"concept {concept}" if is_named else None
         axes.plot(losses.where(likeliest == concept), "o", color=colour, label=label)
-    axes.set(xlabel="document, coloured by its likeliest concept", ylabel="loss (nats per token)")
+    count_axis(axes, range(losses.size), "document, coloured by its likeliest concept")
+    axes.set_ylabel("loss (nats per token)")
     legend(figure, axes)
     counts = (
         f"{result['impossible_documents'].item():,} of {result['documents'].item():,} impossible"

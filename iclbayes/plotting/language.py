@@ -24,7 +24,7 @@ def draw(result: xr.Dataset) -> Figure:
     config = json.loads(result.attrs["config"])
     labels = f", {config['labels']} labels" if "labels" in config else ""
     subject = as_text(f"{config['model']} on {config['task']}{labels}")
-    figure.suptitle(f"{subject}\n{result['prompts'].item():,} prompts, 95% bands", wrap=True)
+    figure.suptitle(f"{subject}\n{result['prompts'].item():,} prompts, 95% bands")
     return figure
 
 

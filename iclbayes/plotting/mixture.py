@@ -4,7 +4,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.predictors import in_words, predictor_styles
+from iclbayes.plotting.predictors import in_words, predictor_styles, predictors_of
 from iclbayes.plotting.style import count_axis, curve, panels
 
 
@@ -33,18 +33,27 @@ def step_axis(axes: Axes, result: xr.Dataset) -> None:
 
 
 def draw_weights(axes: Axes, result: xr.Dataset, bayes: str = "bayes") -> None:
-    """Each reference's weight, and what the fit leaves unexplained."""
-    merged = []
-    styles = predictor_styles([*result["predictor"].values, *result["reference"].values], bayes)
+    """Each reference's weight, and what the fit leaves unexplained. One step's are side by side."""
+    styles = predictor_styles([*predictors_of(result), *result["reference"].values], bayes)
+    curves, merged = [], []
     for name in result["reference"].values:
         one = result.sel(reference=name)
-        if one["merged_into"] != name:
+        if one["merged_into"] == name:
+            curves.append((one, "mixture_weight", styles[name]))
+        else:
             merged.append(f"{in_words(name)} = {in_words(one['merged_into'].item())}")
-            continue
-        curve(axes, one, "mixture_weight", **styles[name])
     style = {"color": "0.55", "ls": ":", "marker": "x", "label": "unexplained share"}
-    curve(axes, result, "mixture_unexplained", **style)
-    step_axis(axes, result)
+    curves.append((result, "mixture_unexplained", style))
+    has_steps = result.sizes["step"] > 1
+    for place, (part, name, style) in enumerate(curves):
+        if has_steps:
+            curve(axes, part, name, **style)
+        else:
+            curve(axes, part.assign_coords(step=[place]), name, ms=5, **style)
+    if has_steps:
+        step_axis(axes, result)
+    else:
+        axes.set(xticks=[], xlim=(-0.5, len(curves) - 0.5), xlabel="reference, by colour")
     axes.set(ylabel="weight in the mixture", ylim=(-0.03, 1.03))
     if merged:
-        axes.set_xlabel("training step\n" + "merged: " + ",\n".join(merged))
+        axes.set_xlabel(f"{axes.get_xlabel()}\nmerged: " + ",\n".join(merged))

@@ -4,11 +4,18 @@ import json
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.mixture import draw_weights, step_axis
-from iclbayes.plotting.predictors import predictor_styles
-from iclbayes.plotting.style import count_axis, curve, legend, level, log_y, panels
+from iclbayes.plotting.predictors import (
+    note_on_bayes,
+    predictor_curves,
+    predictor_styles,
+    predictors_of,
+)
+from iclbayes.plotting.style import count_axis, curve, legend, level, log_y, panel_list
+from iclbayes.plotting.titles import describe_problem, title_of
 from iclbayes.plotting.training import describe_network
 
 _LABELS = {"kl": "KL(truth, prediction)", "reverse_kl": "KL(prediction, truth)"}
@@ -18,46 +25,52 @@ _DECADES = 4
 
 def draw(result: xr.Dataset) -> Figure:
     has_network = "mixture_weight" in result
-    figure, grid = panels(result.sizes["pool"], 3, 2.6, 3.3)
-    styles = predictor_styles(result["predictor"].values)
+    pools = sorted(result["pool"].values, key=list(_POOLS).index)
+    # A new member has no posterior, so the references' last row may be short.
+    count = sum(3 if has_network or pool == "seen" else 2 for pool in pools)
+    figure, every = panel_list(count, 3, 2.6, 3.3)
     # An infinite KL has no place on the axes, and leaves a gap.
     finite = result.map(lambda each: each.where(np.isfinite(each)) if each.dtype == float else each)
-    for row, pool in zip(grid, result["pool"].values, strict=True):
+    for pool, (first, second, *third) in zip(pools, np.split(every, [3]), strict=False):
         part = finite.sel(pool=pool)
-        for axes, name in zip(row, ["kl"] if has_network else _LABELS, strict=False):
-            for predictor, style in styles.items():
-                curve(axes, part.sel(predictor=predictor), name, **style)
-            count_axis(axes, result["position"], "tokens seen", log=True)
-            log_y(axes, _DECADES)
-            has_gaps = part[name].isnull().any()
-            title = _POOLS[pool] + ("; infinite KLs are not drawn" if has_gaps else "")
-            axes.set(ylabel=_LABELS[name], title=title)
+        for axes in (first, second, *third):
+            axes.set_title(_POOLS[pool])
+        _draw_kl(first, part, "kl")
         if has_network:
-            draw_weights(row[1], part)
-            curve(row[2], part, "checkpoint_kl", **predictor_styles(["model"])["model"])
-            for predictor in part["predictor"].values[part["predictor"].values != "model"]:
-                level(row[2], part.sel(predictor=predictor), "mean_kl", lw=0.8, **styles[predictor])
-            step_axis(row[2], result)
-            log_y(row[2], _DECADES)
-            row[2].set_ylabel("KL, mean over positions")
-        elif pool == "seen":
-            curve(row[2], result, "true_member_posterior", color="black")
-            count_axis(row[2], result["position"], "tokens seen", log=True)
-            row[2].set(ylabel="posterior of the true member", ylim=(-0.03, 1.03))
-        else:
-            row[2].set_visible(False)
-    legend(figure, *grid[0, : 1 + has_network])
-    subject = f"{describe_network(result)}; " if has_network else ""
+            draw_weights(second, part)
+            _draw_training(third[0], part)
+            continue
+        _draw_kl(second, part, "reverse_kl")
+        for axes in third:
+            curve(axes, result, "true_member_posterior", color="black")
+            count_axis(axes, result["position"], "tokens seen", log=True)
+            axes.set(ylabel="posterior of the true member", ylim=(-0.03, 1.03))
+    legend(figure, *every)
     figure.suptitle(
-        f"{subject}{describe_pool(result)}; {result['prompts'].item():,} prompts, 95% bands"
+        title_of(
+            describe_network(result) if has_network else "",
+            describe_problem(json.loads(result.attrs["config"])),
+            f"{result['prompts'].item():,} prompts, 95% bands",
+            note_on_bayes(result),
+        )
     )
     return figure
 
 
-def describe_pool(result: xr.Dataset) -> str:
-    config = json.loads(result.attrs["config"])
-    section = config.get("markov") or config["urns"]
-    members, symbols = ("chains", "states") if "markov" in config else ("urns", "colours")
-    if own := section.get("transitions") or section.get("probabilities"):
-        section = {members: len(own), symbols: len(own[0])}
-    return f"{section[members]:,} {members} of {section[symbols]} {symbols}"
+def _draw_kl(axes: Axes, part: xr.Dataset, name: str) -> None:
+    exact = predictor_curves(axes, part, name)
+    count_axis(axes, part["position"], "tokens seen", log=True)
+    log_y(axes, _DECADES, plunging=exact)
+    axes.set_ylabel(_LABELS[name])
+    if part[name].sel(predictor=predictors_of(part)).isnull().any():
+        axes.set_title(f"{axes.get_title()}; infinite KLs are not drawn")
+
+
+def _draw_training(axes: Axes, part: xr.Dataset) -> None:
+    styles = predictor_styles(["model", *predictors_of(part)])
+    curve(axes, part, "checkpoint_kl", **styles.pop("model"))
+    for predictor, style in styles.items():
+        level(axes, part.sel(predictor=predictor), "mean_kl", lw=0.8, **style)
+    step_axis(axes, part)
+    log_y(axes, _DECADES)
+    axes.set_ylabel("KL, mean over positions")

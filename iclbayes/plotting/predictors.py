@@ -4,9 +4,15 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from iclbayes.plotting.style import COLOURS, USERS_COLOURS, as_text
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from iclbayes.plotting.style import COLOURS, USERS_COLOURS, as_text, curve
 
 MATCHED = "matched"
+_EXACT = "bayes", MATCHED, "discrete_mmse"  # Once they know the task, their errors vanish.
 # By name: the words, the colour and the dashes.
 _KNOWN = {
     "model": ("model", COLOURS[0], "-"),
@@ -47,6 +53,35 @@ def predictor_styles(names: Iterable[Any], bayes: str = "bayes") -> dict[str, di
         name: {"label": label, "color": looks[name][0], "ls": looks[name][1]}
         for name, label in labels.items()
     }
+
+
+def predictors_of(result: xr.Dataset) -> list[str]:
+    """The predictors' names, without `matched` where it does not apply."""
+    names = [str(name) for name in result["predictor"].values]
+    if MATCHED in names:
+        scores = (each for each in result.values() if "predictor" in each.dims)
+        numbers = (each.sel(predictor=MATCHED) for each in scores if each.dtype.kind == "f")
+        if all(np.isnan(each).all() for each in numbers):
+            names.remove(MATCHED)
+    return names
+
+
+def note_on_bayes(result: xr.Dataset) -> str:
+    if MATCHED in predictors_of(result):
+        return "the training prior's Bayes is no floor on this test"
+    return ""
+
+
+def predictor_curves(
+    axes: Axes, result: xr.Dataset, name: str, bayes: str = "bayes", with_bayes: bool = True
+) -> list[Line2D]:
+    """Draw a curve for each predictor. Return those that may plunge, for `log_y`."""
+    lines = {
+        predictor: curve(axes, result.sel(predictor=predictor), name, **style)
+        for predictor, style in predictor_styles(predictors_of(result), bayes).items()
+        if with_bayes or predictor != bayes
+    }
+    return [line for predictor, line in lines.items() if predictor in (bayes, *_EXACT)]
 
 
 def _users_looks(names: Iterable[str]) -> dict[str, tuple[str, str]]:

@@ -14,9 +14,9 @@ from iclbayes.plotting.style import (
     curve,
     legend,
     log_y,
-    panels,
+    panel_list,
 )
-from iclbayes.plotting.titles import describe
+from iclbayes.plotting.titles import describe, has_one_centre
 
 COMPONENT_LABELS = {
     "posterior_weight": "posterior weight",
@@ -28,34 +28,40 @@ COMPONENT_LABELS = {
 
 
 def draw(result: xr.Dataset) -> Figure:
+    # A single Gaussian has no task to retrieve, and no components to weigh.
+    is_single = has_one_centre(result)
+    modes = ("learning",) if is_single else tuple(MODES)
+    by_component = ["mu_distance", "w_distance"] if is_single else list(COMPONENT_LABELS)
     diagnostics = "posterior_weight" in result
-    figure, grid = panels(4, 2, height=2.3) if diagnostics else panels(1, 2)
-    linear, logarithmic, *others = grid.flat
+    count, height = (3 + len(by_component), 2.3) if diagnostics else (2, 2.8)
+    figure, (linear, logarithmic, *others) = panel_list(count, 2, height)
     if "learning_bound" in result:  # The first panel is the main one, and bounds need a log axis.
         linear, logarithmic = logarithmic, linear
     for axes in (linear, logarithmic):
-        draw_modes(axes, result, "risk")
+        draw_modes(axes, result, "risk", modes)
         axes.set_ylabel("risk")
     linear.set_ylim(bottom=0)
     count_axis(logarithmic, result["k"], log=True)
     if "learning_bound" in result:
-        draw_bounds(logarithmic, result)
-    flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in MODES)
+        draw_bounds(logarithmic, result, modes)
+    flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in modes)
     log_y(logarithmic, decades=12 if flagged else 40)
     if diagnostics:
-        for axes, name in zip(others, COMPONENT_LABELS, strict=False):
+        for axes, name in zip(others, by_component, strict=False):
             draw_components(axes, result, name)
-        draw_modes(others[-1], result, "w_error")
+        draw_modes(others[-1], result, "w_error", modes)
         others[-1].set_ylabel("squared error of $w$")
     legend(figure, logarithmic, *others)
     figure.suptitle(describe(result))
     return figure
 
 
-def draw_modes(axes: Axes, result: xr.Dataset, ending: str) -> None:
+def draw_modes(
+    axes: Axes, result: xr.Dataset, ending: str, modes: tuple[str, ...] = tuple(MODES)
+) -> None:
     """The learning and retrieval curves of the variables with this ending."""
-    for mode, colour in MODES.items():
-        curve(axes, result, f"{mode}_{ending}", color=colour, label=f"task {mode}")
+    for mode in modes:
+        curve(axes, result, f"{mode}_{ending}", color=MODES[mode], label=f"task {mode}")
     count_axis(axes, result["k"])
 
 

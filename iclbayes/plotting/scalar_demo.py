@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.style import COLOURS, panels
+from iclbayes.plotting.style import COLOURS, drop_inner_labels, panels
 
 
 def draw(result: xr.Dataset) -> Figure:
@@ -27,10 +27,14 @@ def draw(result: xr.Dataset) -> Figure:
             axes.fill_between(mu, bell, color=colour, alpha=0.4, linewidth=0, label=label)
             axes.axvline(result["shifted_mu"][0, b].item(), ymax=0.7, color=colour, ls=":", lw=1)
         axes.plot(mu, now["density"], color="black", lw=1, label="their sum")
-        axes.plot(result["token"][:k], np.zeros(k), "x", color="black", ms=5, clip_on=False)
-        axes.set(title=f"after {k} tokens (crosses)" if k else "prior", xlabel=r"$\mu$")
+        tokens = result["token"][:k]
+        axes.plot(tokens, np.zeros(k), "x", color="black", ms=5, clip_on=False, in_layout=False)
+        axes.set(
+            title=f"after {k} tokens (crosses)" if k else "prior", xlabel=r"$\mu$", ylabel="density"
+        )
         axes.legend(loc="upper left").set_in_layout(False)
-    grid[0, 0].set(ylabel="density", ylim=(0, 1.4 * result["density"].sel(k=shown).max().item()))
+    drop_inner_labels(grid, y=True)
+    grid[0, 0].set(ylim=(0, 1.7 * result["density"].sel(k=shown).max().item()))
     config = json.loads(result.attrs["config"])
     figure.suptitle(
         rf"Re-weighting and shifting with $\sigma$ = {config['sigma']:g} and "

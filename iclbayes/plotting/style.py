@@ -14,10 +14,12 @@ from engine.core.errors import InputError
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, check_writable
 from engine.core.moments import Z_95
+from iclbayes.plotting.scales import count_axis, log_y, tick_each_count  # noqa: F401
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure, SubFigure
+    from matplotlib.lines import Line2D
 
 # Ours are mostly from Okabe and Ito's palette and Paul Tol's, made for colour-blind readers. The
 # two modes keep their colours to themselves, so that a figure can show them beside anything else.
@@ -29,6 +31,7 @@ COLOURS = (*_OURS, "#77CC44", *USERS_COLOURS)
 MAX_CATEGORIES = len(_OURS)  # The most components or concepts that a legend names.
 _FORMATS = ("png", "pdf", "svg")
 _MAX_MARKED_POINTS = 24
+_SMALL_FONT_SIZE = 7
 # An attribute of a variable that was divided by d, and the gid of a y axis that shows one.
 PER_DIMENSION = "per_dimension"
 # By the ending of a flag's name: the gid of its marks, their shape, and their label in a legend.
@@ -45,11 +48,15 @@ _STYLE: dict[Any, Any] = {
     "figure.titlesize": "medium",
     "font.size": 9,
     "grid.alpha": 0.25,
+    "legend.borderpad": 0.1,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.5,
     "legend.fontsize": "small",
     "legend.frameon": False,
     "lines.linewidth": 1.4,
     "lines.markersize": 3,
     "pdf.fonttype": 42,
+    "ps.fonttype": 42,
     "savefig.dpi": 200,
 }
 
@@ -58,7 +65,7 @@ class Canvas(NamedTuple):
     """What the caller of `plot` asked to draw on."""
 
     axes: Sequence["Axes"] = ()  # `panels` hands these out in place of a figure's first ones.
-    size: tuple[float, float] | None = None
+    size: tuple[float, float | None] | None = None  # Without a height, the panels decide it.
     figure: "Figure | SubFigure | None" = None  # `panels` draws in it, and makes no new one.
 
 
@@ -67,13 +74,14 @@ CANVAS = ContextVar("canvas", default=_NEW_FIGURE)
 
 
 @contextmanager
-def paper_style() -> Iterator[None]:
-    """Our settings, wherever the caller has left matplotlib's default."""
+def paper_style(*only: str) -> Iterator[None]:
+    """Our settings, or only those named, wherever the caller has left matplotlib's default."""
     import matplotlib
 
     with _STYLE_LOCK:
         current, default = matplotlib.rcParams, matplotlib.rcParamsDefault
-        with matplotlib.rc_context({k: v for k, v in _STYLE.items() if current[k] == default[k]}):
+        keys: Any = only or _STYLE
+        with matplotlib.rc_context({k: _STYLE[k] for k in keys if current[k] == default[k]}):
             yield
 
 
@@ -94,22 +102,66 @@ def save_figure(figure: "Figure", path: PathLike) -> None:
 def panels(
     rows: int, columns: int, height: float = 2.8, width: float = 3.5, **options: Any
 ) -> tuple["Figure", Any]:
-    """A figure and its (rows, columns) array of axes."""
-    from matplotlib.figure import Figure
+    """A figure and its (rows, columns) array of axes. A narrow figure stacks them in that order."""
+    figure, axes = panel_list(rows * columns, columns, height, width, **options)
+    return figure, axes.reshape(rows, columns)
 
-    size = CANVAS.get().size or (max(width * columns, 4.8), height * rows + 0.3)
-    figure: Any = CANVAS.get().figure or Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(rows, columns, squeeze=False, **options)
-    if len(given := CANVAS.get().axes) not in (0, 1, grid.size):
-        raise InputError(f"ax: expected one Axes, or one for each of {rows} x {columns} panels")
-    for index, axes in enumerate(given):
-        grid.flat[index] = axes
-    return figure, grid
+
+def panel_list(
+    count: int,
+    columns: int,
+    height: float = 2.8,
+    width: float = 3.5,
+    sharex: bool = False,
+    sharey: Any = False,
+    may_stack: bool = True,
+    **options: Any,
+) -> tuple["Figure", Any]:
+    """A figure and a flat array of so many axes, in rows of `columns` if there is room for that."""
+    from matplotlib import rcParams
+
+    from iclbayes.plotting.page import PaperFigure, arrange
+
+    canvas = CANVAS.get()
+    if 1 < len(canvas.axes) < count:  # More are fine: a result may not need all of its kind's.
+        shape = f"{count}" if count % columns else f"{count // columns} x {columns}"
+        raise InputError(f"ax: expected one Axes, or one for each of {shape} panels")
+    figure: Any = canvas.figure
+    size = tuple(figure.bbox.size / figure.dpi) if figure else canvas.size
+    chosen = arrange(count, min(columns, count), (width, height), size, may_stack)
+    figure = figure or PaperFigure(chosen.size)
+    is_stacked = chosen.columns < min(columns, count)
+    if not is_stacked:
+        options |= {"sharex": sharex, "sharey": sharey}
+    rows = -(-count // chosen.columns)
+    axes = figure.subplots(rows, chosen.columns, squeeze=False, **options).ravel()
+    if chosen.is_cramped and rcParams["font.size"] == _STYLE["font.size"]:
+        for each in axes:
+            each.tick_params(labelsize=_SMALL_FONT_SIZE)
+            each.xaxis.label.set_size(_SMALL_FONT_SIZE)
+            each.yaxis.label.set_size(_SMALL_FONT_SIZE)
+    for vacant in axes[count:]:
+        vacant.set_visible(False)
+    for index in range(1, count) if is_stacked else ():  # Each keeps its own tick labels.
+        if sharex:
+            axes[index].sharex(axes[0])
+        if sharey and index != (first := index - index % columns if sharey == "row" else 0):
+            axes[index].sharey(axes[first])
+    for index, given in enumerate(canvas.axes[:count]):
+        axes[index] = given
+    return figure, axes[:count]
+
+
+def is_stacked(grid: Any) -> bool:
+    """Whether a narrow figure has set this array of panels in fewer columns."""
+    return not CANVAS.get().axes and grid[0, 0].get_gridspec().ncols < grid.shape[1]
 
 
 def drop_inner_labels(grid: Any, y: bool = False) -> None:
     """Leave the x label to the last row, and the y label too to the first column."""
-    for (row, column), axes in np.ndenumerate(grid) if not CANVAS.get().axes else ():
+    for (row, column), axes in (
+        () if CANVAS.get().axes or is_stacked(grid) else np.ndenumerate(grid)
+    ):
         if row < len(grid) - 1:
             axes.set_xlabel("")
         if y and column:
@@ -156,7 +208,7 @@ def flagged(result: xr.Dataset, name: str, ending: str = "_unreliable") -> np.nd
     return np.asarray(flags.broadcast_like(result[name]).transpose(*result[name].dims) == 1)
 
 
-def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
+def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> "Line2D":
     """Draw a one-dimensional variable with its span or 95% band, and mark the flagged points."""
     *selected, dim = result[name].dims
     if selected:  # A dimension that the user indexed away has come back on every variable.
@@ -179,6 +231,7 @@ def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
     for ending, (gid, shape, _) in MARKS.items():
         if (at := flagged(result, name, ending)).any():
             axes.plot(x[at], y[at], ls="", color=colour, mfc="white", mew=0.7, gid=gid, **shape)
+    return line
 
 
 def level(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
@@ -197,76 +250,6 @@ def level(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> None:
             "gid": gid,
         }
         axes.plot(0.98, value, ls="", color=style["color"], mfc="white", mew=0.7, **place, **shape)
-
-
-def count_axis(
-    axes: "Axes", counts: Any, label: str = "in-context examples $k$", log: bool | None = None
-) -> None:
-    """Set up an x axis of counts: logarithmic, with a place for 0, if they are spread unevenly."""
-    from matplotlib.ticker import MaxNLocator, NullLocator
-
-    values = np.asarray(counts)
-    axes.xaxis.set_gid("numbers")  # So that `plot` can change its scale.
-    if log is None:
-        steps = np.diff(values)
-        log = len(values) > 2 and steps.max() > 8 * steps.min()
-    if log and values.min() == 0:
-        # The room between 0 and 1 grows with the decades, so that their labels stay apart.
-        axes.set_xscale("symlog", linthresh=1, linscale=max(0.4, np.log10(values.max() + 1) / 7))
-        axes.set_xlim(-0.2, 1.3 * max(values.max(), 1))
-    elif log:
-        axes.set_xscale("log")
-        if values.max() < 100 * values.min():  # Too few decades for their own labels to serve.
-            ticks = _well_spaced(values)
-            axes.set_xticks(ticks, [f"{value:,}" for value in ticks])
-            axes.xaxis.set_minor_locator(NullLocator())
-    else:
-        axes.set_xscale("linear")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.set_xlabel(label)
-
-
-def tick_each_count(axes: "Axes", counts: xr.DataArray) -> None:
-    """On a log axis of a few counts, label those and not the decades."""
-    if axes.get_xscale() != "linear" and counts.size <= 10:
-        axes.set_xticks(counts, counts.values)
-        axes.minorticks_off()
-
-
-def _well_spaced(values: np.ndarray) -> list[int]:
-    """From the largest down, the values whose labels fit beside each other on a log axis."""
-    least_ratio = (values.max() / values.min()) ** 0.19
-    kept = [int(values.max())]
-    for value in np.sort(values)[::-1]:
-        if kept[-1] / value > least_ratio:
-            kept.append(int(value))
-    return kept
-
-
-def log_y(axes: "Axes", decades: float = 40, cut_spikes: bool = False) -> None:
-    """Use a logarithmic y axis of at most this height, fitted to the curves and not their bands.
-
-    With `cut_spikes`, a few points far above all others leave through the top.
-    """
-    from matplotlib.ticker import LogLocator, NullFormatter
-
-    lines = (line for each in axes.get_shared_y_axes().get_siblings(axes) for line in each.lines)
-    heights = (np.asarray(line.get_ydata(), float) for line in lines if line.get_gid() is None)
-    curves = [np.log10(y[shown]) for y in heights if (shown := (y > 0) & np.isfinite(y)).any()]
-    if not curves:
-        return
-    peaks = sorted(map(np.max, curves))
-    top = peaks[-1]
-    if cut_spikes:
-        top = min(top, 1 + max(peaks[(len(peaks) - 1) // 2], *map(np.median, curves)))
-    bottom = max(min(map(np.min, curves)), min(top - decades, peaks[0]))
-    margin = min(0.05 * (top - bottom) + 0.05, 0.5)
-    axes.set_ylim(10 ** (bottom - margin), 10 ** (top + margin))
-    axes.set_yscale("log")
-    if 0.6 < top - bottom < 2 and bottom > -4 and top < 4:
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def short_number(value: float) -> str:
@@ -293,10 +276,10 @@ def legend_entries(sources: Sequence["Axes"], ringed: Sequence["Axes"]) -> dict[
 
 
 def legend(figure: "Figure", *sources: "Axes") -> None:
-    """Add one legend below all panels, for the curves of the given axes."""
-    if entries := legend_entries(sources, figure.axes):
-        from matplotlib import rcParams
+    """Add one legend for all panels, for the curves of the given axes."""
+    from iclbayes.plotting.page import add_legend
 
-        inches = (0.6 + 0.06 * max(map(len, entries))) * rcParams["font.size"] / _STYLE["font.size"]
-        columns = max(1, min(len(entries), int(figure.bbox.width / figure.dpi / inches)))
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+    if entries := legend_entries(sources, figure.axes):
+        inches, canvas = add_legend(figure, entries), CANVAS.get()
+        if canvas.size and canvas.size[1] is None and not canvas.figure:
+            figure.set_figheight(figure.get_figheight() + inches)

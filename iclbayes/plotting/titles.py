@@ -58,11 +58,11 @@ def describe_test(config: Mapping[str, Any], unsaid: Collection[str] = ()) -> st
     source = prior if is_own else _prior(task["prior"]) if task.get("prior") else None
     noise = task.get("label_noise")
     usual_noise = (None, source.sigma_y if source else 0)
-    by = f" by {task.get('scale') or DEFAULT_SCALE:g}" if may_say("task.scale") else ""
+    scale = (task.get("scale") or DEFAULT_SCALE) if may_say("task.scale") else None
     spread = task.get("tau_x")
     is_spread_changed = spread not in (None, source.sigma_x if source else 1)
     changes = {
-        "shift": _SHIFTS.get(task.get("shift"), "").format(by=by),
+        "shift": describe_shift(task.get("shift"), scale),
         "x_covariance": task.get("x_covariance") is not None and "anisotropic inputs",
         "tau_x": is_spread_changed and f"inputs of spread {spread:g}",
         "labels": task.get("labels", "clean") != "clean" and f"{task['labels']} labels",
@@ -86,6 +86,15 @@ def describe_test(config: Mapping[str, Any], unsaid: Collection[str] = ()) -> st
     return ", ".join(filter(None, (tasks, *words)))
 
 
+def has_one_centre(result: xr.Dataset) -> bool:
+    """Whether a regression result's prior is a single Gaussian, with nothing to retrieve."""
+    return _prior(json.loads(result.attrs["config"])["prior"]).components == 1
+
+
+def describe_shift(shift: str, scale: float | None = None) -> str:
+    return _SHIFTS.get(shift, "").format(by=f" by {scale:g}" if scale else "")
+
+
 def describe_sampling(result: xr.Dataset) -> str:
     if precision := json.loads(result.attrs["config"]).get("precision"):
         return f"precision {precision:g}, 95% bands"
@@ -103,8 +112,9 @@ def describe(result: xr.Dataset) -> str:
 
 
 def title_of(*parts: str) -> str:
-    """The parts that are not empty. They may start with a user's name, so none is capitalised."""
-    return "; ".join(filter(None, parts))
+    """The parts that are not empty. Our first word gets a capital, and a user's name does not."""
+    title = "; ".join(filter(None, parts))
+    return title[0].upper() + title[1:] if title.startswith(("a ", "the ", "sparse")) else title
 
 
 def counted(count: int, noun: str) -> str:

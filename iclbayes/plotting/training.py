@@ -8,9 +8,15 @@ from matplotlib.figure import Figure
 
 from engine.core.means import notes_on_means
 from iclbayes.plotting import ginc
-from iclbayes.plotting.evaluation import draw_predictors
+from iclbayes.plotting.evaluation import draw_predictors, has_retrieval
 from iclbayes.plotting.mixture import draw_weights, step_axis
-from iclbayes.plotting.predictors import in_words, predictor_styles
+from iclbayes.plotting.predictors import (
+    in_words,
+    note_on_bayes,
+    predictor_curves,
+    predictor_styles,
+    predictors_of,
+)
 from iclbayes.plotting.style import (
     COLOURS,
     MODES,
@@ -20,9 +26,10 @@ from iclbayes.plotting.style import (
     legend,
     level,
     log_y,
+    panel_list,
     panels,
 )
-from iclbayes.plotting.titles import describe
+from iclbayes.plotting.titles import describe, describe_problem, title_of
 
 
 def describe_network(result: xr.Dataset) -> str:
@@ -42,100 +49,115 @@ def _as_evaluation(result: xr.Dataset) -> xr.Dataset:
     return result.assign_attrs(config=result.attrs["evaluation_config"])
 
 
+def _problem(result: xr.Dataset) -> str:
+    if "own_data" in result.attrs:
+        return "your own data"
+    return describe_problem(json.loads(result.attrs["config"]))
+
+
 def draw_metrics(result: xr.Dataset) -> Figure:
-    figure, ((losses, gaps),) = panels(1, 2)
+    has_bayes = bool(result["val_gap"].notnull().any())
+    figure, ((losses, *gaps),) = panels(1, 1 + has_bayes)
     curve(losses, result, "train_loss", label="training", color=COLOURS[2])
     curve(losses, result, "val_loss", label="validation")
     curve(losses, result, "val_bayes_loss", label="Bayes", color="black", ls="--", marker="")
-    curve(gaps, result, "val_gap")
-    log_y(gaps)
-    losses.set(xlabel="training step", ylabel="loss")
-    gaps.set(xlabel="training step", ylabel="validation loss over Bayes")
+    losses.set_ylabel("loss")
+    for axes in gaps:
+        curve(axes, result, "val_gap")
+        log_y(axes)
+        axes.set_ylabel("validation loss over Bayes")
+    for axes in (losses, *gaps):
+        count_axis(axes, result["step"], "training step", log=False)
     legend(figure, losses)
-    figure.suptitle(describe_network(result))
+    figure.suptitle(title_of(describe_network(result), _problem(result)))
     return figure
 
 
 def draw_comparison(result: xr.Dataset) -> Figure:
     has_network = "checkpoint_mean_gap" in result
-    figure, ((losses, gaps, *others),) = panels(1, 2 + 2 * has_network, 2.8, 3.1)
+    has_steps = has_network and result.sizes["step"] > 1
+    figure, ((losses, gaps, *others),) = panels(1, 2 + has_steps + has_network, 2.8, 3.1)
     reference = result.attrs["bayes"]
-    for name, style in predictor_styles(result["predictor"].values, reference).items():
-        curve(losses, result.sel(predictor=name), "loss", **style)
-        if name != reference:
-            curve(gaps, result.sel(predictor=name), "gap", **style)
+    predictor_curves(losses, result, "loss", reference)
+    predictor_curves(gaps, result, "gap", reference, with_bayes=False)
     for axes in (losses, gaps):
         count_axis(axes, result["position"], "pairs or tokens seen")
     log_y(gaps, decades=6)
+    if has_steps:
+        _draw_gap_by_step(others[0], result, decades=6)
     if has_network:
-        steps, weights = others
-        curve(steps, result, "checkpoint_mean_gap", color=COLOURS[0])
-        step_axis(steps, result)
-        log_y(steps, decades=6)
-        steps.set_ylabel("the model's mean gap")
-        draw_weights(weights, result, reference)
+        draw_weights(others[-1], result, reference)
     losses.set_ylabel("squared error" if result["position"][0] == 0 else "nats per token")
     gaps.set_ylabel(f"gap to {in_words(reference)}")
     legend(figure, losses, *others)
-    subject = describe_network(result) if has_network else "The predictors"
-    figure.suptitle(f"{subject}; 95% bands")
+    subject = describe_network(result) if has_network else "the reference predictors"
+    figure.suptitle(title_of(subject, _problem(result), "95% bands", note_on_bayes(result)))
     return figure
+
+
+def _draw_gap_by_step(axes: Axes, result: xr.Dataset, decades: float = 40) -> None:
+    curve(axes, result, "checkpoint_mean_gap")
+    step_axis(axes, result)
+    log_y(axes, decades)
+    axes.set_ylabel("the model's mean gap")
 
 
 def draw_panel(axes: Axes, result: xr.Dataset) -> None:
     """A panel of the draft's figures 6 to 8: both risks, of the network and of Bayes."""
-    for mode, colour in MODES.items():
+    exact = []
+    for mode in MODES:
         if result[f"{mode}_risk"].isnull().all():
             continue
-        for name, style in predictor_styles(result["predictor"].values).items():
+        for name, style in predictor_styles(predictors_of(result)).items():
             if name in ("model", "bayes"):
-                style |= {"color": colour, "marker": "", "label": f"{style['label']}, task {mode}"}
-                curve(axes, result.sel(predictor=name), f"{mode}_risk", **style)
+                label = f"{style['label']}, task {mode}"
+                style |= {"color": MODES[mode], "marker": "", "label": label}
+                line = curve(axes, result.sel(predictor=name), f"{mode}_risk", **style)
+                exact += [line] if name == "bayes" else []
     count_axis(axes, result["k"])
-    log_y(axes, decades=6)
+    log_y(axes, decades=6, plunging=exact)
 
 
 def draw_regression(result: xr.Dataset) -> Figure:
+    evaluation = _as_evaluation(result)
     has_fit = "mixture_weight" in result  # The first release's comparisons have none.
-    figure, ((risks, baselines, steps, *weights),) = panels(1, 3 + has_fit, 3.1)
+    # With no task to retrieve, the panel of both risks would only repeat that of all predictors.
+    has_modes = has_retrieval(evaluation) and bool({"model", "bayes"} & {*predictors_of(result)})
+    has_steps = result.sizes["step"] > 1
+    figure, (every,) = panels(1, 1 + has_modes + has_steps + has_fit, 3.1)
+    by_k = list(every[: 1 + has_modes])
     if result.attrs.get("predictors_chosen"):  # The main panel is the one that shows them all.
-        risks, baselines = baselines, risks
-    for axes in weights:
-        draw_weights(axes, result)
-    draw_panel(risks, result)
-    risks.set_ylabel("risk")
-    if result["beyond_training"].any():
-        untrained = result["k"].values[result["beyond_training"].values == 1]
-        risks.axvspan(
-            untrained[0] - 0.5, untrained[-1], color="0.92", zorder=0, label="beyond training"
-        )
-    if risks.lines:
-        risks.legend()
-    else:
-        risks.set_visible(False)
+        by_k.reverse()
+    *risks, baselines = by_k
+    for axes in risks:
+        draw_panel(axes, result)
+        axes.set_ylabel("risk")
     draw_predictors(baselines, result, "learning_risk")
-    legend(figure, baselines, *weights)
-    curve(steps, result, "checkpoint_mean_gap")
-    step_axis(steps, result)
-    log_y(steps)
-    steps.set_ylabel("the model's mean gap")
-    title = f"{describe_network(result)}; {describe(_as_evaluation(result))}"
-    notes = notes_on_means(result, ["checkpoint_mean_gap"])
-    figure.suptitle("; ".join([title, *notes]), wrap=True)
+    untrained = result["k"].values[result["beyond_training"].values == 1]
+    for axes in by_k if untrained.size else ():
+        span = untrained[0] - 0.5, untrained[-1]
+        axes.axvspan(*span, color="0.92", zorder=0, label="beyond training")
+    if has_steps:
+        _draw_gap_by_step(every[len(by_k)], result)
+    if has_fit:
+        draw_weights(every[-1], result)
+    legend(figure, *every)
+    notes = note_on_bayes(result), *notes_on_means(result, ["checkpoint_mean_gap"])
+    figure.suptitle(title_of(describe_network(result), describe(evaluation), *notes))
     return figure
 
 
 def draw_ginc(result: xr.Dataset) -> Figure:
     lengths = result["example_length"].values[:4]
-    figure, (top, (losses, accuracies, orders, weights)) = panels(2, 4, 2.5, 2.7)
-    for axes in top[len(lengths) :]:
-        axes.set_visible(False)
+    has_orders, has_fit = "ordering_accuracy" in result, "mixture_weight" in result
+    count = len(lengths) + 2 + has_orders + has_fit
+    figure, every = panel_list(count, count if count <= 4 else -(-count // 2), 2.5, 2.7)
+    top, (losses, accuracies, *others) = every[: len(lengths)], every[len(lengths) :]
     for axes, length in zip(top, lengths, strict=False):
         cell = result.sel(example_length=length)
         ginc.draw_accuracies(axes, cell)
         cut = "\n(longer prompts exceed the context)" if cell["too_long"].any() else ""
-        axes.set_title(f"example length {length}{cut}")
-    top[0].set_ylabel("accuracy")
+        axes.set(title=f"example length {length}{cut}", ylabel="accuracy")
     styles = predictor_styles(["model", *result["predictor"].values])
     curve(losses, result, "checkpoint_val_loss", **styles["model"])
     for name in [name for name in ("bigram", "strict") if name in styles]:
@@ -148,16 +170,13 @@ def draw_ginc(result: xr.Dataset) -> Figure:
     accuracies.set(
         ylabel="accuracy", ylim=(-0.03, 1.03), title=f"{count} examples of length {length}"
     )
-    orders.set_visible("ordering_accuracy" in result)
-    if "ordering_accuracy" in result:
+    if has_orders:
         shown = result["predictor"].isin(["model", "smoothed"])
-        ginc.draw_ordering_dots(orders, result.sel(predictor=shown), "ordering_accuracy")
-        orders.set_title(f"4 examples of length {length}")
-    weights.set_visible("mixture_weight" in result)
-    if "mixture_weight" in result:
-        draw_weights(weights, result)
-    legend(figure, top[0], weights)
-    figure.suptitle(
-        f"{describe_network(result)}; {ginc.describe(_as_evaluation(result))}; 95% bands"
-    )
+        ginc.draw_ordering_dots(others[0], result.sel(predictor=shown), "ordering_accuracy")
+        others[0].set_title(f"4 examples of length {length}")
+    if has_fit:
+        draw_weights(others[-1], result)
+    legend(figure, top[0], *others[has_orders:])
+    subject = describe_network(result), ginc.describe(_as_evaluation(result))
+    figure.suptitle(title_of(*subject, "95% bands", note_on_bayes(result)))
     return figure

@@ -104,5 +104,5 @@ def test_a_plot_can_be_a_row_of_a_larger_figure():
             CANVAS.reset(token)
     figure.draw_without_rendering()
     for row in figure.subfigs:
-        assert row.get_suptitle().startswith("the tetrahedron prior")
+        assert row.get_suptitle().startswith("The tetrahedron prior")
         assert row.bbox.contains(*row.legends[0].get_window_extent().p0)
