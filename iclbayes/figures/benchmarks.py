@@ -152,6 +152,6 @@ def draw_raventos(result: xr.Dataset) -> Figure:
         by_k.set(ylabel="squared error / $d$", title=f"On {where}")
     legend(figure, grid[0, 0], grid[0, 2])
     prompts = json.loads(result.attrs["config"])["prompts"]
-    title = f"Raventos et al.: pools of tasks in 8 dimensions, noise 0.5; {prompts:,} prompts, 95% bands"
+    title = f"Raventos et al.: pools in 8 dimensions, noise 0.5; {prompts:,} prompts, 95% bands"
     figure.suptitle("; ".join([title, *notes_on_means(result, ["mean_gap"])]), wrap=True)
     return figure

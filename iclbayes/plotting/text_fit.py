@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cbook import is_math_text
+from matplotlib.font_manager import FontProperties
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 from matplotlib.textpath import text_to_path
@@ -38,13 +40,14 @@ class FittedLayout(ConstrainedLayoutEngine):
 
 def width_of(words: str, like: Text) -> float:
     """The width in points of the widest line, in the font of that text."""
+    font, lines = like.get_fontproperties().copy(), filter(str.strip, words.split("\n"))
+    return _HINTING * max((_width(line, font, like.get_usetex()) for line in lines), default=0)
 
-    def of_line(line: str) -> float:
-        is_math: Any = "TeX" if like.get_usetex() else is_math_text(line)
-        font = like.get_fontproperties()
-        return float(text_to_path.get_text_width_height_descent(line, font, is_math)[0])
 
-    return _HINTING * max(map(of_line, filter(str.strip, words.split("\n"))), default=0)
+@lru_cache(maxsize=4096)
+def _width(line: str, font: FontProperties, uses_tex: bool) -> float:
+    is_math: Any = "TeX" if uses_tex else is_math_text(line)
+    return float(text_to_path.get_text_width_height_descent(line, font, is_math)[0])
 
 
 def wrapped(words: str, like: Text, room: float) -> str:

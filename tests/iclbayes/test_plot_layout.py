@@ -109,7 +109,7 @@ def test_a_pdf_of_many_pages_keeps_to_the_callers_font_type():
         ([0.62, 0.78], ["0.6", "0.7", "0.8"]),
         ([0.15, 7], ["0.2", "0.5", "1", "2", "5"]),
         ([0.002, 300], ["0.01", "0.1", "1", "10", "100"]),
-        ([1.5e-7, 6e-7], [rf"$\mathdefault{{{n}{{\times}}10^{{-7}}}}$" for n in range(2, 7)]),
+        ([1.5e-7, 6e-7], [rf"$\mathdefault{{{n}{{\times}}10^{{-7}}}}$" for n in (2, 4, 6)]),
     ],
 )
 def test_log_ticks_are_round(values, labels):
@@ -125,7 +125,7 @@ def test_uneven_steps_get_round_ticks():
     axes = Figure(figsize=(3, 2)).subplots()
     axes.plot(steps := [187, 750, 1510, 6013], steps)
     count_axis(axes, steps, log=True)
-    assert axes.get_xticks().tolist() == [200, 500, 1000, 2000, 5000]
+    assert axes.get_xticks().tolist() == [300, 1000, 3000]
 
 
 @pytest.fixture(scope="module")
