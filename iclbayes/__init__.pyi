@@ -46,6 +46,7 @@ from hmm_ginc.sampling import ginc_stream as ginc_stream
 from hmm_ginc.theory import ginc_theory as ginc_theory
 from iclbayes.averages.runs import average as average
 from iclbayes.averages.seeds import seed_dimensions as seed_dimensions
+from iclbayes.averages.summary_table import table as table
 from iclbayes.catalogue import preset_config as preset_config
 from iclbayes.catalogue import presets as presets
 from iclbayes.data_modules import GincData as GincData

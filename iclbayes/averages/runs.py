@@ -124,6 +124,12 @@ def _is_estimate(result: xr.Dataset, name: str) -> bool:
     return f"{name}_stderr" in result or (f"{name}_low" in result and f"{name}_high" in result)
 
 
+def _margin(result: xr.Dataset, name: str) -> xr.DataArray:
+    """The longer side of a variable's interval."""
+    above, below = result[f"{name}_high"] - result[name], result[name] - result[f"{name}_low"]
+    return above.clip(min=below).drop_attrs()
+
+
 class _Runs:
     """A result's runs along some dimensions, and how each kind of variable is averaged."""
 
@@ -143,8 +149,7 @@ class _Runs:
         if f"{name}_stderr" in result:
             error = result[f"{name}_stderr"]
         else:
-            sides = result[f"{name}_high"] - result[name], result[name] - result[f"{name}_low"]
-            error = sides[0].clip(min=sides[1]).drop_attrs() / NORMAL_QUANTILE
+            error = _margin(result, name) / NORMAL_QUANTILE
         is_kept = self._array(self.is_kept, rest)
         values = np.where(is_kept, self._array(result[name], rest), np.nan)
         is_missing = np.isnan(values)
@@ -154,6 +159,11 @@ class _Runs:
         mean, stderr, low, high = mean_of_runs(
             values, self._array(error, rest), is_shared.values, len(self.dims)
         )
+        if "averaged_over" in result.attrs and f"{name}_high" in result:
+            # A second average removes none of the doubt that a few runs left in the first.
+            earlier = np.where(is_kept, self._array(_margin(result, name), rest), np.nan)
+            margin = np.nan_to_num(mean_of_present(earlier, self.axes))
+            low, high = np.minimum(low, mean - margin), np.maximum(high, mean + margin)
         if name.endswith(_SHARES):
             low, high = low.clip(0, 1), high.clip(0, 1)
 

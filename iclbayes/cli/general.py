@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import iclbayes
+from engine.core.errors import InputError
 from iclbayes.cli import shared
 from iclbayes.cli.shared import argument, check_outputs, option, switch
 from iclbayes.figures import FIGURES
@@ -46,11 +47,34 @@ def summarize(result: _Result, every_row: shared.AllRows = False) -> None:
 
 def export(
     result: _Result,
-    output: Annotated[str, option("OUT.csv", "The table: CSV or TSV.", "-o", "--output")],
+    output: Annotated[
+        str, option("OUT.csv", "CSV or TSV; with --summary, also .md or .tex.", "-o", "--output")
+    ],
+    summary: Annotated[
+        bool, switch("--summary", "Write the short table of means, averaged over seeds.")
+    ] = False,
+    predictors: Annotated[
+        str | None, option("NAMES", "Summaries: only these rows, such as model,ridge.")
+    ] = None,
+    variables: Annotated[
+        str | None, option("NAMES", "Summaries: only these columns, such as mean_gap.")
+    ] = None,
+    over: Annotated[
+        str | None, option("NAMES", "Summaries: average these dimensions, in place of the seeds.")
+    ] = None,
+    no_average: Annotated[bool, switch("--no-average", "Summaries: rows for each seed.")] = False,
 ) -> None:
     """Write a saved result as a table."""
-    check_outputs(output, None, result)
-    iclbayes.save_result(iclbayes.load_result(result), output)
+    choices = shared.given(predictors=predictors, variables=variables, over=over)
+    if summary:
+        iclbayes.table(result, output, average=not no_average, **choices)
+    else:
+        for flag in (*choices, *shared.given(no_average=no_average)):
+            raise InputError(f"--{flag.replace('_', '-')}: needs --summary")
+        if output.lower().endswith((".md", ".tex")):
+            raise InputError(f"{output}: Markdown and LaTeX are for short tables; add --summary")
+        check_outputs(output, None, result)
+        iclbayes.save_result(iclbayes.load_result(result), output)
     note(f"wrote {output}")
 
 

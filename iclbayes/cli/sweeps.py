@@ -58,14 +58,7 @@ def sweep(
         raise InputError("sweep: expected -o OUT.nc, or --dry-run")
 
     def show(result: "xr.Dataset") -> None:
-        if result.attrs["kind"] == "grid":
-            print_report(result)
-        else:
-            from iclbayes.reports.risks import notes_on_the_cap
-
-            print(" x ".join(f"{size:,} {dim}" for dim, size in result.learning_risk.sizes.items()))
-            for text in notes_on_the_cap(result):
-                note(text)
+        print_report(result)
         note(f"wrote {output}")
 
     flags |= given(workers=workers, scheduler=scheduler)

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from iclbayes.reports.scores import print_scores
+from iclbayes.reports.scores import print_scores, under_headings
 from iclbayes.reports.text import estimate, first_rows, note, print_estimates, print_table, records
 
 SCORE_NAMES = "loss", "tokens", "documents", "impossible_documents"
@@ -58,20 +58,25 @@ def note_impossible_documents(score: xr.Dataset) -> None:
 
 
 def print_accuracies(result: xr.Dataset, every_row: bool = False) -> None:
+    for part in under_headings(result, "accuracy"):
+        _print_accuracies_of_a_test(part)
+    if "mean_loss" in result:  # An earlier release's evaluations have none.
+        print()
+        print_scores(result.assign_attrs(bayes="strict"), where=" of the validation documents")
+
+
+def _print_accuracies_of_a_test(result: xr.Dataset) -> None:
     _print_accuracy_table(result, "accuracy")
     if (count := result["prompts"].where(result["accuracy_stderr"] == 0).min().item()) > 0:
         note(
             "Where every prompt scored the same, the error is 0, but the accuracy may still be "
             f"off by {min(1, 3 / count):.2g} (95% confidence)."
         )
-    if "accuracy_with_unanswerable" in result:
+    if "accuracy_with_unanswerable" in result and result["accuracy_with_unanswerable"].count():
         low, high = result["unanswerable"].min().item(), result["unanswerable"].max().item()
         print(f"\nThat leaves out {low:.0%} to {high:.0%} of the prompts, which have no answer.")
         print("Counting them too, as Xie et al. do:\n")
         _print_accuracy_table(result, "accuracy_with_unanswerable")
-    if "mean_loss" in result:  # An earlier release's evaluations have none.
-        print()
-        print_scores(result.assign_attrs(bayes="strict"), where=" of the validation documents")
 
 
 def _print_accuracy_table(result: xr.Dataset, name: str) -> None:
@@ -83,7 +88,7 @@ def _print_accuracy_table(result: xr.Dataset, name: str) -> None:
         [
             *cell,
             *(
-                "too long " if row["too_long"] else estimate(row, name, ".3f")
+                "too long " if row["too_long"] == 1 else estimate(row, name, ".3f")
                 for row in each.values()
             ),
             estimate(each["strict"], "impossible", ".3f"),

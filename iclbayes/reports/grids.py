@@ -1,56 +1,58 @@
 """The report of a grid: a sweep of `evaluate` or `train`, or a comparison of several runs."""
 
-import numpy as np
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
 import xarray as xr
 
-from engine.core.gather import grid_dimensions, one_point
-from engine.core.means import notes_on_means
+from iclbayes.averages.rows import mean_names, score_rows
+from iclbayes.averages.summary_table import for_display
 from iclbayes.reports.scores import progress
-from iclbayes.reports.text import estimate, note, note_clauses, print_estimates, records
+from iclbayes.reports.text import estimate, note, note_clauses, print_estimates
 from iclbayes.result_kinds import kind_of
 
-_IN_HEADINGS = "predictor", "pool"
+_MAX_ROWS = 200
 
 
 def print_grid(result: xr.Dataset, every_row: bool = False) -> None:
-    """A row for each point, with its headline number for each predictor, or for its network."""
-    name, dims = str(kind_of(result).headline), grid_dimensions(result)
-    keys = [str(key) for key, labels in result.coords.items() if set(labels.dims) & set(dims)]
-    wanted = name, f"{name}_stderr", f"{name}_unreliable", "gap", "in_means", "point_attributes"
-    needed = result[[each for each in result if each in (*wanted, "diverged")]]
-    rows = []
-    for index in np.ndindex(*result["point_attributes"].shape):
-        part = needed.isel({dim: [at] for dim, at in zip(dims, index, strict=True)})
-        cells = {} if part.get("diverged", False) else _cells(one_point(part), name)
-        rows.append(([str(part[key].item()) for key in keys], cells))
-    headings = list(dict.fromkeys(heading for _, cells in rows for heading in cells)) or [name]
-    table = (
-        [*labels, *(cells.get(each, "" if cells else "diverged") for each in headings)]
-        for labels, cells in rows
+    """The summary table, with as few of its columns as tell the story."""
+    result = for_display(result)
+    wanted = dict.fromkeys((str(kind_of(result).headline), "mean_gap", "mean_model_gap"))
+    summary = score_rows(result, [name for name in wanted if name in mean_names(result)])
+    frame, values = summary.frame, summary.values
+    plain = [name for name in (*summary.labels, *summary.scope) if name != "planned_steps"]
+    counts = [name for name in ("parameters", "runs") if name in frame]
+    rows = (
+        [
+            *(_plain(row, name) for name in plain),
+            *("diverged " if row.get("diverged") else estimate(row, n) for n in values or [""]),
+            *(_plain(row, name) for name in counts),
+        ]
+        for row in frame[: None if every_row else _MAX_ROWS].to_dict("records")
     )
-    print_estimates([*keys, *headings], table)
-    if any(cells for _, cells in rows):
-        note("These are means, ± one standard error. The result holds the curves.")
-        note_clauses(notes_on_means(result, [name]))
+    print_estimates([*plain, *(f"{name} " for name in values or ["mean_gap"]), *counts], rows)
+    if len(frame) > _MAX_ROWS and not every_row:
+        note(f"These are the first {_MAX_ROWS} of {len(frame):,} rows; summarize --all prints all.")
+    if values:
+        over = result.attrs.get("averaged_over")
+        note(
+            f"These are means, ± one standard error{f', averaged over {over}' if over else ''}. "
+            "The result holds the curves, and export --summary writes the other means too."
+        )
+    note_clauses(summary.notes)
 
 
-def _cells(point: xr.Dataset, name: str) -> dict[str, str]:
-    """The headline's numbers, after what they refer to, since that may differ between points."""
-    cells = {}
-    for dim in ("k", "position") if name.startswith("mean_") else ():
-        if dim in point.dims:
-            counted = point[dim][point["in_means"] == 1] if "in_means" in point else point[dim]
-            cells[dim] = f"{counted.values[0]}..{counted.values[-1]}" if counted.size else "-"
-    if "step" in point.attrs:  # A comparison.
-        cells["step"] = progress(point.attrs)
-        point = point.sel(predictor=["model"])
-    others = [dim for dim in point[name].dims if dim not in _IN_HEADINGS]
-    point = point.isel(dict.fromkeys(others, -1))  # As GINC's longest prompts.
-    cells |= {str(dim): str(point[dim].item()) for dim in others}
-    for row in records(point, [name], *_IN_HEADINGS):
-        labels = ", ".join(row[dim] for dim in _IN_HEADINGS if dim in point[name].dims)
-        cells[f"{name}[{labels}] "] = estimate(row, name)
-    return cells
+def _plain(row: Mapping[str, Any], name: str) -> str:
+    value = row[name]
+    if pd.isna(value) or value == "":
+        return "-"
+    if name == "step":
+        return progress({"step": value, "planned_steps": row.get("planned_steps") or 0})
+    if name == "runs" and row.get("diverged_runs"):
+        return f"{value} of {value + row['diverged_runs']}"
+    text = f"{value:.12g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)
 
 
 def print_divergence(result: xr.Dataset, every_row: bool = False) -> None:

@@ -1,10 +1,15 @@
 """The reports of risks, of a sweep of them, and of their bounds."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
 from engine.regression.risk.summary import summarize
-from iclbayes.reports.text import MAX_LINES, label, note, print_table, records
+from iclbayes.averages.rows import risk_rows
+from iclbayes.averages.seeds import seed_dimensions
+from iclbayes.averages.summary_table import for_display
+from iclbayes.reports.text import MAX_LINES, label, note, note_clauses, print_table, records
 
 _BOUNDS = "learning_bound", "retrieval_bound"
 _LIMITS = "learning_limit", "retrieval_limit"
@@ -128,10 +133,15 @@ def notes_on_the_cap(result: xr.Dataset) -> list[str]:
 
 def print_sweep(result: xr.Dataset, every_row: bool = False) -> None:
     """A row for each point: its best k for retrieval, and the peak of its learning risk."""
-    summary = summarize(result)
-    keys = [str(key) for key in summary.coords]
-    points = summary.to_dataframe() if summary.dims else summary.expand_dims("point").to_dataframe()
-    shown = points.reset_index().to_dict("records")[: None if every_row else MAX_LINES]
+    seeds = seed_dimensions(result)
+    sizes = {d: n for d, n in result["learning_risk"].sizes.items() if d not in (*seeds, "k")}
+    limit = None if every_row else MAX_LINES
+    # A sweep may have millions of points, and only the first are needed here.
+    first = result.isel({dim: slice(limit) for dim in sizes})
+    averaged = for_display(first.drop_dims("component", errors="ignore"))
+    summary, points = risk_rows(averaged), math.prod(sizes.values())
+    keys, counts = summary.labels, ["runs"] if "runs" in summary.frame else []
+    shown = summary.frame[:limit].to_dict("records")
 
     def span(point: dict[str, int], name: str) -> str:
         marks = star(point, name) + ("+" if point[f"{name}_at_end"] else "")
@@ -151,14 +161,19 @@ def print_sweep(result: xr.Dataset, every_row: bool = False) -> None:
             span(point, "peak_k"),
             with_error(point, "peak_learning_risk"),
             ("yes" if point["early_ascent"] else "no") + star(point, "early_ascent"),
+            *(str(point[name]) for name in counts),
         ]
         for point in shown
     )
     print_table(
-        [*keys, "best_k", "retrieval_risk", "peak_k", "learning_risk", "early_ascent"], rows
+        [*keys, "best_k", "retrieval_risk", "peak_k", "learning_risk", "early_ascent", *counts],
+        rows,
     )
-    if len(shown) < len(points):
-        note(f"These are the first {len(shown)} of {len(points):,} points; --all prints every one.")
+    if len(shown) < points:
+        note(f"These are the first {len(shown)} of {points:,} points; summarize --all prints all.")
+    if over := averaged.attrs.get("averaged_over"):
+        note(f"The risks are averaged over {over}.")
+    note_clauses(summary.notes)
     note(
         "In brackets are the k that the error bars allow. * Rare prompts dominate a risk there. "
         "+ The k meet an end of the range of k, so the true one may lie beyond."

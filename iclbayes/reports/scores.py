@@ -1,6 +1,7 @@
 """The reports of evaluations and comparisons, and the parts that every problem's have."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import xarray as xr
@@ -22,24 +23,56 @@ _POOR_FIT = 0.2
 def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -> None:
     """The means that every problem has, and then what a comparison says of its network."""
     names = [name for name in _MEANS if name in result]  # An earlier release's may lack some.
-    labels = [dim for dim in ("pool", "predictor") if dim in result.coords]
+    labels = [dim for dim in ("test", "pool", "predictor") if dim in result.coords]
     rows = (
         [*(str(row[dim]) for dim in labels), *(estimate(row, name) for name in names)]
         for row in records(result, names, *labels)
+        if not _is_unmatched(row, "mean_gap")
     )
     print_estimates([*labels, *(f"{name} " for name in names)], rows)
     over = "k" if "k" in result.coords else "positions"
     bayes = result.attrs.get("bayes", "bayes")
     note(f"These are means over {over}{where}, ± one standard error, against {bayes}.")
     note_clauses(notes_on_means(result, names))
+    if "matched" in result["predictor"].values:
+        note(f"Here {bayes} is that of the training prior, and matched is the test's own Bayes.")
     if is_unfinished(result.attrs):
         note(f"This run is unfinished, at step {progress(result.attrs)}.")
     if "mixture_weight" in result:
-        last = result.isel(step=-1)
-        for pool in last["pool"].values if "pool" in last.dims else [None]:
-            members = f", on {pool} members" if pool else ""
-            print(f"\nThe network as a mixture of the references{members}:")
-            print_mixture(last.sel(pool=pool) if pool else last)
+        for test, last in _by_test(result.isel(step=-1), "mixture_weight"):
+            for pool in last["pool"].values if "pool" in last.dims else [None]:
+                place = "" if test is None else f", in the test {test}"
+                place += f", on {pool} members" if pool else ""
+                fit = last.sel(pool=pool) if pool else last
+                if test is None or fit["mixture_weight"].notnull().any():
+                    print(f"\nThe network as a mixture of the references{place}:")
+                    print_mixture(fit)
+
+
+def _is_unmatched(row: Mapping[str, Any], name: str) -> bool:
+    """Whether this is the row of `matched` in a test that has no Bayes of its own."""
+    return row["predictor"] == "matched" and math.isnan(row.get(name, 0))
+
+
+def _by_test(result: xr.Dataset, name: str) -> Iterator[tuple[str | None, xr.Dataset]]:
+    """Each test's part of a result, without `matched` where that has no values of `name`."""
+    if "test" not in result[name].dims:
+        yield None, result
+        return
+    for test in result["test"].values.tolist():
+        part = result.sel(test=test, drop=True)
+        is_matched = part["predictor"] == "matched"
+        if "predictor" in part[name].dims and part[name].where(is_matched).isnull().all():
+            part = part.isel(predictor=~is_matched)
+        yield test, part
+
+
+def under_headings(result: xr.Dataset, name: str) -> Iterator[xr.Dataset]:
+    """Each test's part of a result, after a heading that names the test."""
+    for index, (test, part) in enumerate(_by_test(result, name)):
+        if test is not None:
+            print("\n" * bool(index) + f"Test {test}:")
+        yield part
 
 
 def is_unfinished(attributes: Mapping[Any, Any]) -> bool:
@@ -54,6 +87,8 @@ def progress(attributes: Mapping[Any, Any]) -> str:
 def print_mixture(fit: xr.Dataset, every_row: bool = False) -> None:
     rows = []
     for row in records(fit, ["mixture_weight", "merged_into"]):
+        if not isinstance(row["merged_into"], str) or not row["merged_into"]:
+            continue  # It is a reference of another test.
         if row["merged_into"] != row["reference"]:
             rows.append([row["reference"], "", f"merged into {row['merged_into']}"])
         else:
@@ -76,20 +111,22 @@ def _print_by_k(result: xr.Dataset, columns: Mapping[str, tuple[str, str]]) -> N
 
 
 def print_evaluation(result: xr.Dataset, every_row: bool = False) -> None:
-    _print_by_k(result, {name: (name, "learning_risk") for name in result["predictor"].values})
+    for part in under_headings(result, "learning_risk"):
+        _print_by_k(part, {name: (name, "learning_risk") for name in part["predictor"].values})
     note("These are learning risks, ± one standard error. -o saves the other variables too.")
     print()
     print_scores(result)
 
 
 def print_regression_comparison(result: xr.Dataset, every_row: bool = False) -> None:
-    columns = {
-        f"{name}_{mode}": (name, f"{mode}_risk")
-        for mode in ("learning", "retrieval")
-        for name in ("model", "bayes")
-        if result[f"{mode}_risk"].notnull().any()
-    }
-    _print_by_k(result, columns | {"gap": ("model", "gap")})
+    for part in under_headings(result, "learning_risk"):
+        columns = {
+            f"{name}_{mode}": (name, f"{mode}_risk")
+            for mode in ("learning", "retrieval")
+            for name in ("model", "bayes")
+            if part[f"{mode}_risk"].notnull().any()
+        }
+        _print_by_k(part, columns | {"gap": ("model", "gap")})
     note("These are risks, and the model's gap to Bayes, ± one standard error.")
     if result["beyond_training"].any():
         note("Some k are beyond the length that the network was trained on.")
@@ -100,15 +137,17 @@ def print_regression_comparison(result: xr.Dataset, every_row: bool = False) -> 
 def print_pools(result: xr.Dataset, every_row: bool = False) -> None:
     names = "mean_kl", "mean_excess_kl", "mean_reverse_kl"
     last = result.isel(position=-1)
+    labels = [dim for dim in ("test", "pool", "predictor") if dim in result.coords]
     rows = (
         [
-            *(row["pool"], row["predictor"]),
+            *(str(row[dim]) for dim in labels),
             *(estimate(row, name, ".5f") for name in names),
-            str(row["impossible"]),
+            f"{row['impossible']:.0f}",
         ]
-        for row in records(last, [*names, "impossible"], "pool")
+        for row in records(last, [*names, "impossible"], *labels)
+        if not math.isnan(row["mean_kl"]) or "test" not in labels
     )
-    print_estimates(["pool", "predictor", *(f"{name} " for name in names), "impossible"], rows)
+    print_estimates([*labels, *(f"{name} " for name in names), "impossible"], rows)
     note("These are nats per token against the truth, ± one standard error.")
     if result["impossible"].any():
         note("A KL is infinite where a predictor rules out a token that the truth allows.")

@@ -70,22 +70,21 @@ def test_every_problem_prints_the_same_table_of_means(name, capsys):
 def test_a_grids_table_has_errors_and_flags(capsys):
     print_report(grid := result("grid"))
     out, notes = capsys.readouterr()
-    last = grid.isel(alpha=-1)
-    cells = [last.sel(predictor=n, pool=p) for n in grid.predictor.values for p in ("seen", "new")]
-    assert_prints(out.splitlines()[-1], [(cell, "mean_kl") for cell in cells])
+    last = grid.isel(alpha=-1, predictor=-1).sel(pool="new")
+    assert_prints(out.splitlines()[-1], [(last, "mean_kl"), (last, "mean_gap")])
     assert "*" in out
     assert "rare prompts" in notes
     print_report(runs := result("grid runs"))
-    model = runs.sel(predictor="model").isel(run=-1)
-    assert_prints(capsys.readouterr().out.splitlines()[-1], [(model, "mean_gap")])
+    model = runs.sel(predictor="model").isel(run=0)
+    assert_prints(capsys.readouterr().out.splitlines()[1], [(model, "mean_gap")])
 
 
 def test_a_grid_of_ginc_prints_one_cell_and_names_it(capsys):
     print_report(grid := result("grid ginc"))
-    header, _, line = capsys.readouterr().out.splitlines()
-    assert header.split()[:3] == ["seed", "example_length", "n_examples"]
-    cell = grid.sel(seed=2, example_length=3, n_examples=2)
-    printed = np.array([each[:2] for each in ESTIMATE.findall(line)], float)
+    header, *lines = capsys.readouterr().out.splitlines()
+    assert header.split()[2:5] == ["example_length", "n_examples", "accuracy"]
+    cell = iclbayes.average(grid).sel(example_length=3, n_examples=2)
+    printed = np.array([ESTIMATE.findall(line)[0][:2] for line in lines], float)
     np.testing.assert_allclose(printed, np.c_[cell.accuracy, cell.accuracy_stderr], rtol=0.05)
 
 
@@ -130,7 +129,8 @@ def test_reports_and_plots_say_which_k_the_means_leave_out(released, capsys):
         assert [patch.get_x() for patch in plot(shifted).axes[0].patches] == [1.5]
     print_report(result("grid shifted"))
     out, notes = capsys.readouterr()
-    assert [line.split()[1] for line in out.splitlines()[1:]] == ["0..1", "0..2"]
+    ranges = {tuple(line.split()[:3:2]) for line in out.splitlines()[1:]}
+    assert ranges == {("2", "0..1"), ("3", "0..2")}
     assert "Means leave out" in notes
     print_report(result("evaluation"))
     assert "leave out" not in capsys.readouterr().err

@@ -9,6 +9,7 @@ import xarray as xr
 
 from engine.core.io.table_layout import TableLayout
 
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -23,7 +24,12 @@ def write_csv(dataset: xr.Dataset, path: Path, separator: str, layout: TableLayo
     for dim in layout.as_columns:
         dataset = _as_columns(dataset, dim)
     parts = [_table(dataset[names]) for names in _by_grid(dataset)]
-    table = pd.concat(parts or [pd.DataFrame()], ignore_index=True).rename(columns=_as_text)
+    write_table(pd.concat(parts or [pd.DataFrame()], ignore_index=True), path, separator)
+
+
+def write_table(table: pd.DataFrame, path: Path, separator: str) -> None:
+    """Write a data frame so that its text stays text in a spreadsheet."""
+    table = table.rename(columns=_as_text)
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].astype(object).map(_as_text)
     table.to_csv(path, sep=separator, index=False, quoting=csv.QUOTE_NONNUMERIC)

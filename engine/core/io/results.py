@@ -8,7 +8,7 @@ import xarray as xr
 
 from engine.core.config.documents import to_json
 from engine.core.errors import InputError, quoted
-from engine.core.io.csv_export import write_csv
+from engine.core.io.csv_export import SEPARATORS, write_csv
 from engine.core.io.files import atomic_write
 from engine.core.io.netcdf import check_netcdf_folder, read_netcdf, write_netcdf
 from engine.core.io.paths import PathLike, check_writable, real_path, user_path
@@ -20,7 +20,6 @@ FORMAT_VERSION = 1
 
 ResultLike: TypeAlias = xr.Dataset | PathLike
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _OTHER_FORMATS = {
     *("ckpt", "feather", "gz", "html", "jpeg", "jpg", "json", "jsonl", "mat", "md", "npy", "npz"),
     *("parquet", "pdf", "pickle", "pkl", "png", "pt", "pth", "py", "svg", "tex", "txt", "xls"),
@@ -67,7 +66,7 @@ def check_result_path(path: PathLike) -> None:
     ending = user_path(path).suffix.lower()
     if ending.removeprefix(".") in _OTHER_FORMATS:
         raise InputError(f"{path}: results cannot be written as {ending}; use .nc, .csv or .tsv")
-    if ending not in _SEPARATORS:
+    if ending not in SEPARATORS:
         check_netcdf_folder(real_path(path).parent)
 
 
@@ -75,7 +74,7 @@ def save_result(result: xr.Dataset, path: PathLike, layout: TableLayout = EVERYT
     """Write netCDF atomically, or a table in this layout if the name ends in `.csv` or `.tsv`."""
     check_result_path(path)
     with atomic_write(path) as draft:
-        if separator := _SEPARATORS.get(user_path(path).suffix.lower()):
+        if separator := SEPARATORS.get(user_path(path).suffix.lower()):
             write_csv(result, draft, separator, layout)
         else:
             write_netcdf(result, draft)
@@ -107,7 +106,7 @@ def load_result(result: ResultLike, *, kind: str | None = None) -> xr.Dataset:
         try:
             result = read_netcdf(source)
         except InputError as error:
-            if user_path(source).suffix.lower() in _SEPARATORS:
+            if user_path(source).suffix.lower() in SEPARATORS:
                 raise InputError(f"{error}; a table cannot be loaded back, so save a .nc") from None
             raise
     if not {"kind", "format_version", "config"} <= result.attrs.keys():
