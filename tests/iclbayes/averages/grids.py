@@ -75,8 +75,11 @@ def evaluations():
 
 
 @cache
-def trained(problem):
+def trained():
     """Two training seeds, each on two sets of prompts."""
-    config = {**tiny_results.SWEEPS[problem], "sweep": {"seed": [0, 1], "compare.seed": [0, 1]}}
+    config = {
+        **tiny_results.SWEEPS["regression"],
+        "sweep": {"seed": [0, 1], "compare.seed": [0, 1]},
+    }
     with tempfile.TemporaryDirectory() as folder:
         return iclbayes.sweep(config, Path(folder, "s.nc"))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -87,20 +89,29 @@ def test_seeds_of_risks_and_evaluations_draw_new_prompts_and_other_keys_share_th
 
 
 def test_training_seeds_share_their_prompts_and_those_of_compare_do_not():
-    result = grids.trained("regression")
+    result = grids.trained()
     assert seed_dimensions(result) == ["seed", "compare_seed"]
     assert_error(result, "mean_gap", "seed", True)
     assert_error(result, "mean_gap", "compare_seed", False)
     assert average(result, "compare.seed").attrs["averaged_over"] == "compare_seed"
 
 
-@pytest.mark.slow
-def test_ginc_keeps_its_documents_when_compare_draws_new_prompts():
-    result = grids.trained("ginc").copy(deep=True)
-    for name in ("mean_gap", "accuracy"):
-        result[name] += result.compare_seed  # Runs that agree exactly always keep the error.
-    assert_error(result, "mean_gap", "compare_seed", True)
-    assert_error(result, "accuracy", "compare_seed", False)
+@pytest.mark.parametrize("key", ["compare.seed", "ginc.seed"])
+def test_ginc_keeps_its_documents_when_compare_draws_new_prompts(key):
+    def point(seed):
+        run = tiny_results.result("ginc-comparison").copy(deep=True)
+        config, prompts = (json.loads(run.attrs[name]) for name in ("config", "evaluation_config"))
+        assert config["ginc"]["seed"] == prompts["seed"]
+        prompts["seed"] += seed
+        config["ginc"]["seed"] += seed * (key == "ginc.seed")
+        run["mean_gap"] += seed
+        run["accuracy"] += seed
+        return run.assign_attrs(config=json.dumps(config), evaluation_config=json.dumps(prompts))
+
+    result = grid([point(0), point(1)], {key: [0, 1]})
+    (dim,) = seed_dimensions(result)
+    assert_error(result, "mean_gap", dim, key == "compare.seed")
+    assert_error(result, "accuracy", dim, False)
 
 
 def test_a_seed_that_draws_the_problem_is_averaged_only_on_request():
@@ -181,7 +192,7 @@ def test_a_second_average_keeps_the_doubt_of_the_first():
         (grids.risks, "seed"),
         (grids.risks, ["seed", "delta"]),
         (grids.evaluations, "seed"),
-        (lambda: grids.trained("regression"), ["seed", "compare_seed"]),
+        (lambda: grids.trained(), ["seed", "compare_seed"]),
         (lambda: tiny_results.result("grid runs"), "run"),
     ],
 )
