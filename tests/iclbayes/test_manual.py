@@ -13,7 +13,10 @@ import iclbayes
 from engine.core.config.stack import ChangedConfig
 from iclbayes.result_kinds import KINDS
 from tests import key_tables, tiny_results
+from tests.snippets import run_python, run_shell
 from tests.support import ROOT
+
+pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONFIGS = sorted((ROOT / "examples").glob("*.yaml"))
@@ -25,11 +28,6 @@ ENVIRONMENT = {
 }
 
 
-def succeeds(*command, folder):
-    process = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
-    assert process.returncode == 0, process.stderr
-
-
 def snippets(page, language):
     """Blocks marked `console` or `py` are for long runs, set-up or clusters, and are not run."""
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
@@ -38,10 +36,14 @@ def snippets(page, language):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
 def test_a_pages_snippets_run_and_its_links_resolve(page, tmp_path):
-    if code := snippets(page, "sh"):
-        succeeds("bash", "-ec", "".join(code), folder=tmp_path)
-    if code := snippets(page, "python"):
-        succeeds(sys.executable, "-c", "".join(code), folder=tmp_path)
+    if code := "".join(snippets(page, "sh")):
+        if page.name == "README.md":  # This one also checks the installed command.
+            subprocess.run(["bash", "-ec", code], env=ENVIRONMENT, check=True)
+        else:
+            run_shell(code)
+    if code := "".join(snippets(page, "python")):
+        Path("snippets.py").write_text(code)
+        run_python("snippets.py")
     for text in snippets(page, "yaml"):
         (tmp_path / "c.yaml").write_text(text)
         code = ROOT / "examples/own_code.py" if page.name == "own-code.md" else None
@@ -58,7 +60,7 @@ def test_a_pages_snippets_run_and_its_links_resolve(page, tmp_path):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 @pytest.mark.slow
 def test_an_example_runs(script, tmp_path):
-    succeeds(sys.executable, script, "20", folder=tmp_path)
+    run_python(script, "20")
     assert list(tmp_path.rglob(f"{script.stem}.png"))
 
 
@@ -70,7 +72,7 @@ def test_the_tutorial_opens_as_a_notebook():
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
 def test_an_example_sweep_runs(config, tmp_path):
     script = config.with_suffix(".py")
-    briefly = {"training.steps": 1, "compare.checkpoints": False, "data.validation_size": 8}
+    briefly = {"training.steps": 1, "data.validation_size": 8, "sweep.seed": [0]}
     changed = ChangedConfig(config, briefly) if "run: train" in config.read_text() else config
     code = script if script.exists() else None
     assert iclbayes.plot(iclbayes.sweep(changed, tmp_path / "out.nc", code=code, prompts=64)).axes

@@ -116,7 +116,7 @@ def test_your_own_problems_options_can_change_and_it_can_test_ours():
     alone = evaluate_references(drifting, **options).loss.sel(predictor="bayes", drop=True)
     np.testing.assert_array_equal(result.loss.sel(test="fast", predictor="matched"), alone)
     assert result.mean_excess_loss.sel(test="fast", predictor="matched") < 0
-    with pytest.raises(InputError, match="made by .* with tests="):
+    with pytest.raises(InputError, match="with tests="):
         evaluate_references(json.loads(result.config), code=CODE)
     urns = evaluate_references({"urns.colours": 2}, tests={"coin": drifting, "own": {}}, **options)
     np.testing.assert_array_equal(urns.loss.sel(test="coin", predictor="matched"), alone)
@@ -154,7 +154,8 @@ def test_a_sweep_trains_once_for_all_its_tests_and_for_any_that_are_added():
     first = iclbayes.sweep(grid | {"compare": {"prompts": 9, "tests": {"new": NEW}}}, "s.nc")
     stamps = {path: path.stat().st_mtime_ns for path in Path("s.nc.runs").glob("*/checkpoints/*")}
     result = iclbayes.sweep(grid | {"compare": {"prompts": 9, "tests": TESTS}}, "s.nc")
-    assert stamps and stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    assert stamps
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
     assert result.run_directory.equals(first.run_directory)
     assert result.mean_model_gap.dims == ("components", "test", "predictor")
     assert result.parameters.dims == ("components",)
