@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from engine.core.config.schema import check_arguments
@@ -26,7 +27,8 @@ _MAX_PROMPTS_PER_ORDERING = 100
 _LONG_NAMES = {
     **ORDERING_NAMES,
     "step": "optimiser steps",
-    "checkpoint_val_loss": "mean_loss of the snapshot",
+    "val_loss": "mean_loss on the documents of the dataset's own seed",
+    "checkpoint_val_loss": "val_loss of the snapshot",
     "checkpoint_accuracy": "accuracy of the checkpoint on the longest prompts that fit",
     "ordering_accuracy": "accuracy with the same 4 examples in each order",
 }
@@ -55,17 +57,25 @@ def compare_ginc(
     predictor_set = _predictor_set(tested, config, own, kind)
     result = accuracies(predictor_set, progress)
 
-    validated = replace(tested, seed=dataset.seed)  # The documents that the run validated on.
-    tokens = validation_documents(validated, trained.validation_size, trained.context)
-    documents, names = as_prompt_set(dataset, tokens), result["predictor"].values.tolist()
+    names = result["predictor"].values.tolist()
     others = {name: own[name] for name in trained.others if name in predictor_set.at_every_position}
     predictors = {"model": trained.predictor, **references, **others, **matched}
-    result = result.assign(score_documents(documents, predictors, names, progress))
-    result = result.assign(
-        score_snapshots([documents], trained, references, snapshot_prompts(documents))
-    )
+
+    def documents_of(seed: int) -> np.ndarray:
+        source = replace(tested, seed=seed)
+        return validation_documents(source, trained.validation_size, trained.context)
+
+    # `val_loss` and the snapshots keep to the documents that a run validates on, whatever the seed.
+    tokens = documents_of(dataset.seed)
+    documents = as_prompt_set(dataset, tokens)
+    scores = score_documents(documents, predictors, names, progress)
+    result.update(renamed_mean(scores, "mean_loss", "val_loss"))
+    if config.seed != dataset.seed:
+        redrawn = as_prompt_set(dataset, documents_of(config.seed))
+        scores = score_documents(redrawn, predictors, names, progress)
+    snapshots = score_snapshots([documents], trained, references, snapshot_prompts(documents))
+    result = result.assign(scores).assign(snapshots)
     last = result.isel(step=-1, drop=True)
-    result.update(renamed_mean(result, "mean_loss", "val_loss", "an earlier name for mean_loss"))
     result.update(renamed_mean(last, "checkpoint_gap", "bayes_gap", "the last checkpoint_gap"))
 
     length, examples = _longest_prompts_that_fit(result)
@@ -85,7 +95,9 @@ def compare_ginc(
         sizes = {"prompts": min(fewer, _MAX_PROMPTS_PER_ORDERING), "example_length": length}
         orders = ginc_orderings(dataset, own, kind=kind, seed=seed, progress=progress, **sizes)
         result = result.assign(renamed_mean(orders, "accuracy", "ordering_accuracy"))
-    return labelled(result, "ginc-comparison", config.settings(), _LONG_NAMES)
+    settings = config.settings()
+    settings["documents"]["val"] = trained.validation_size
+    return labelled(result, "ginc-comparison", settings, _LONG_NAMES)
 
 
 def _predictor_set(

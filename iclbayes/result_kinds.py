@@ -43,7 +43,7 @@ _SCORES = (
 _SNAPSHOTS = "step", "reference"
 _GINC_CELLS = "test", "predictor", "example_length", "n_examples", "position"
 _BY_K = TableLayout(as_columns=("component",))
-_BY_PREDICTOR_AND_K = TableLayout(as_columns=("other",), left_out=("mean_pairwise_gap",))
+_BY_PREDICTOR = TableLayout(as_columns=("other",), left_out=("mean_pairwise_gap",))
 # The documents' thousands of positions would bury the few cells. Their means are written.
 _BY_GINC_CELL = TableLayout(left_out=("position",))
 
@@ -90,7 +90,7 @@ KINDS = {
         "mean_learning_risk",
         "scores:print_evaluation",
         "evaluation:draw",
-        _BY_PREDICTOR_AND_K,
+        _BY_PREDICTOR,
         divided_by_d=_SCORES,
         can_be_a_point=True,
     ),
@@ -99,7 +99,7 @@ KINDS = {
         "mean_gap",
         "scores:print_regression_comparison",
         "training:draw_regression",
-        _BY_PREDICTOR_AND_K,
+        _BY_PREDICTOR,
         divided_by_d=_SCORES,
         can_be_a_point=True,
     ),
@@ -118,10 +118,11 @@ KINDS = {
         can_be_a_point=True,
     ),
     "comparison": ResultKind(
-        ("test", "predictor", "position", *_SNAPSHOTS),
+        ("test", "predictor", "other", "position", *_SNAPSHOTS),
         "mean_gap",
         "scores:print_scores",
         "training:draw_comparison",
+        _BY_PREDICTOR,
         can_be_a_point=True,
     ),
     "mixture-fit": ResultKind(
@@ -221,4 +222,5 @@ def names_in_grids() -> frozenset[str]:
     """The names that a grid needs for itself, which a swept key's coordinate must not take."""
     points = (kind for kind in KINDS.values() if kind.can_be_a_point)
     dims = (dim for kind in (*points, KINDS["grid"]) for dim in kind.dims)
-    return frozenset((*dims, *_VARIABLES_OF_POINTS))
+    # A sweep has no networks, and only one with tests needs that name.
+    return frozenset((*dims, *_VARIABLES_OF_POINTS)) - {"network", "test"}

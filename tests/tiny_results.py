@@ -78,10 +78,29 @@ def laplace(tokens):
     return np.stack([1 - heads, heads], axis=-1)
 
 
-def _network(vocabulary):
+class Lines:
+    """A user's own problem of vectors."""
+
+    inputs = {"dim": 3}  # noqa: RUF012
+
+    def settings(self):
+        return {}
+
+    def training_batch(self, *, seed, step, size, length, rows):
+        x = np.random.default_rng([seed, step]).standard_normal((size, length, 3))[rows]
+        return {"x": x, "y": x[..., 0] + 1, "truth": x[..., 0]}
+
+    def validation_set(self, *, seed, size, length, context):
+        return self.training_batch(seed=seed, step=9, size=size, length=length, rows=slice(size))
+
+    def predictors(self):
+        return {"exact": lambda x, y: x[..., 0] + 1, "zero": lambda x, y: 0 * y}
+
+
+def _network(vocabulary=None, dim=None):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return iclbayes.LSTM(vocabulary=vocabulary, width=4)
+        return iclbayes.LSTM(vocabulary=vocabulary, dim=dim, width=4)
 
 
 def _mixture_fit():
@@ -166,6 +185,23 @@ def _runs():
 _SHIFTED = {"run": "evaluate", "prior.preset": "gaussian", "task.shift": "orthogonal"}
 # The archive of cd42ee7 has no file of these.
 LATER_RESULTS = {
+    "comparison of vectors": lambda: iclbayes.compare(
+        _network(dim=3), problem=Lines(), length=5, prompts=30
+    ),
+    "grid of vectors": lambda: iclbayes.sweep(
+        {"run": "evaluate", "problem.name": "Lines", "prompts": 9, "sweep": {"length": [3, 4]}},
+        code={"Lines": Lines},
+    ),
+    "evaluation with tests": lambda: iclbayes.evaluate_references(
+        tests={"a": {}, "b": {"prior.delta": 4}}, k="0..3", prompts=30
+    ),
+    "pool-comparison with tests": lambda: iclbayes.compare(
+        _network(3),
+        problem={"urns.colours": 3},
+        tests={"a": {}, "b": {"urns.seed": 1}},
+        length=5,
+        prompts=30,
+    ),
     "posterior prompts": lambda: iclbayes.posterior(None, [np.eye(3)] * 2, [[1, 2], [0, -1]]),
     "posterior prediction": _prediction,
     "ginc-inference sequences": lambda: iclbayes.ginc_infer(None, ["ar am ak", "a b c d"]),

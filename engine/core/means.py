@@ -27,7 +27,7 @@ def bounded_mean(result: xr.Dataset, name: str, dim: str, new: str) -> xr.Datase
 
 def k_left_out(result: xr.Dataset) -> list[int]:
     """The k that were scored, but that the means leave out. In a grid, at any point."""
-    if "in_means" not in result or "gap" not in result:
+    if not {"in_means", "gap", "k"} <= result.variables.keys():
         return []
     is_out = (result["in_means"] == 0) & result["gap"].notnull()  # A grid pads with NaN.
     others = [dim for dim in is_out.dims if dim != "k"]

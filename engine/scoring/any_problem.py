@@ -10,6 +10,7 @@ from pydantic import Field
 from scipy.special import stdtrit
 
 from engine.core.config.schema import check_arguments
+from engine.core.config.stack import MADE_WITH
 from engine.core.config.value_types import Integer, Seed
 from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
@@ -17,6 +18,7 @@ from engine.problems.batches import checked_batch, references
 from engine.problems.inputs import Tokens, inputs_of
 from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Problem, Trained
+from engine.problems.recorded import OWN_SECTION, NamedProblem, name_of, own_section
 from engine.scoring.across_tests import matched_to
 from engine.scoring.loop import released_gap, score
 from engine.scoring.prompt_sets import PromptSet, prompt_set_of
@@ -45,7 +47,7 @@ def evaluate_by_position(
     prompt_set = _prompt_set(problem, test, prompts, length, None, seed)
     own = {} if own is None else own
     result = _scores(references(problem), own, _shifted(problem, test), prompt_set, progress)
-    return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
+    return labelled(result, "comparison", _settings(problem, length, prompts, seed), {})
 
 
 @check_arguments
@@ -68,7 +70,14 @@ def compare_by_position(
     result = _scores(known, trained.predictor, _shifted(problem, test), prompt_set, progress)
     fewer = snapshot_prompts(prompt_set)
     result = result.assign(score_snapshots([prompt_set], trained, known, fewer))
-    return labelled(result, "comparison", {"length": length, "prompts": prompts, "seed": seed}, {})
+    return labelled(result, "comparison", _settings(problem, length, prompts, seed), {})
+
+
+def _settings(problem: Any, length: int, prompts: int, seed: int) -> dict[str, Any]:
+    sizes = {"length": length, "prompts": prompts, "seed": seed}
+    if isinstance(problem, NamedProblem):
+        return {OWN_SECTION: own_section(problem), **sizes}
+    return {**sizes, MADE_WITH: {"function": "evaluate", "problem": name_of(problem)}}
 
 
 def _shifted(problem: Problem, test: Any) -> Any:

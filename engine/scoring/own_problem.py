@@ -1,13 +1,12 @@
 """The row of the table of problems for a user's own, which a config names under `problem`."""
 
-import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import xarray as xr
 from pydantic import Field
 
-from engine.core.config.documents import Document, to_json
+from engine.core.config.documents import Document
 from engine.core.config.layers import ConfigLayer, merge, read_layer
 from engine.core.config.options import Options
 from engine.core.config.schema import Section
@@ -75,9 +74,7 @@ def _evaluate(
 ) -> xr.Dataset:
     given = {"length": length, "prompts": prompts, "seed": seed}
     sizes = dict(problem.record.sizes) | {k: v for k, v in given.items() if v is not None}
-    result = evaluate_by_position(problem, own, test=test, **sizes, progress=progress)
-    used = json.loads(result.attrs["config"])
-    return result.assign_attrs(config=to_json({OWN_SECTION: own_section(problem), **used}))
+    return evaluate_by_position(problem, own, test=test, **sizes, progress=progress)
 
 
 def _changed(problem: NamedProblem, changes: Stack) -> RecordedProblem:

@@ -244,7 +244,7 @@ def _run_point(work: Work, point: Point, threads: int, progress: bool) -> tuple[
 
 def _gathered(grid: ExperimentGrid, points: list[Point], config: Mapping[str, Any]) -> xr.Dataset:
     loaded = [load_result(point.result) for point in points]
-    grid = replace(grid, taken=grid.taken | {str(name) for each in loaded for name in each})
+    grid = replace(grid, taken=grid.taken | {str(n) for each in loaded for n in each.variables})
     coordinates, long_names = grid.coordinates()
     results: list[xr.Dataset | None] = []
     for point, result in zip(points, loaded, strict=True):

@@ -1,5 +1,6 @@
 """Networks against their problem's reference predictors, on the same prompts."""
 
+import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -167,8 +168,10 @@ class Comparison:
             raise InputError(f"predictors: this problem's own compare did not score {name}")
         count = count_parameters(source.network)
         result["parameters"] = (), count, {"long_name": "the network's number of weights"}
+        evaluation = json.loads(result.attrs.get("config", "{}"))
+        evaluation |= {"predictors": self.predictors.names} if self.predictors.own else {}
         return result.assign_attrs(
-            evaluation_config=result.attrs.get("config", "{}"),
+            evaluation_config=to_json(evaluation),
             config=to_json(source.settings(self.problems)),
             step=source.step,
             planned_steps=(run and run.run.training.steps) or 0,

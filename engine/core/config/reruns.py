@@ -23,6 +23,9 @@ _Function = Callable[Arguments, xr.Dataset]
 def require_arguments(stack: Stack, passed: Collection[str]) -> None:
     """Refuse a stored config if an argument that made its result is not passed again."""
     for name, value in stack.made_with.items():
+        if name == "problem":
+            message = f"its problem was an object, a {value}. Pass that in place of this config"
+            raise stack.file.error(MADE_WITH, message)
         if name != "function" and name not in passed:
             function = stack.made_with.get("function")
             raise stack.file.error(

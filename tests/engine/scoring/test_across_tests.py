@@ -11,7 +11,7 @@ import iclbayes
 from iclbayes import InputError, InputWarning, compare, evaluate, evaluate_references
 from tests.lightning_models.training import tiny
 from tests.support import ROOT, saved
-from tests.tiny_results import OWN_DATA_RUN
+from tests.tiny_results import OWN_DATA_RUN, Lines
 
 pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
 
@@ -122,23 +122,6 @@ def test_your_own_problems_options_can_change_and_it_can_test_ours():
     np.testing.assert_array_equal(urns.loss.sel(test="coin", predictor="matched"), alone)
 
 
-class Lines:
-    inputs = {"dim": 3}  # noqa: RUF012
-
-    def settings(self):
-        return {}
-
-    def training_batch(self, *, seed, step, size, length, rows):
-        x = np.random.default_rng([seed, step]).standard_normal((size, length, 3))[rows]
-        return {"x": x, "y": x[..., 0] + 1, "truth": x[..., 0]}
-
-    def validation_set(self, *, seed, size, length, context):
-        return self.training_batch(seed=seed, step=9, size=size, length=length, rows=slice(size))
-
-    def predictors(self):
-        return {"exact": lambda x, y: x[..., 0] + 1}
-
-
 def test_regression_and_a_problem_of_vectors_can_test_each_other():
     result = evaluate_references(POOL, tests={"lines": Lines(), "new": NEW}, **SMALL)
     lines = result.sel(test="lines", predictor="matched")
@@ -226,3 +209,11 @@ def test_tests_come_from_a_file_from_set_and_from_a_sweep_of_evaluations():
 def test_a_bad_test_is_refused(options, words):
     with pytest.raises(InputError, match=words):
         evaluate(lambda x, y: 0 * y, POOL, **options)
+
+
+def test_a_sweep_without_tests_may_still_call_its_own_keys_test():
+    group = {"test": {"task.label_noise": [0, 1], "task.label_bias": [0, 1]}}
+    result = iclbayes.sweep({"run": "evaluate", **SMALL, "sweep": group})
+    assert result.label_noise.dims == ("test",)
+    assert len(iclbayes.table(result)) == result.mean_gap.size
+    assert iclbayes.plot(result).axes

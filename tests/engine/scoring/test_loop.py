@@ -1,5 +1,7 @@
 """Every problem gets the same scores, and each equals its definition."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +11,7 @@ from scipy.special import rel_entr
 import iclbayes
 from iclbayes import InputError, InputWarning, evaluate, evaluate_references
 from tests import tiny_results
+from tests.lightning_models.training import tiny
 from tests.support import assert_within_errors
 from tests.tiny_results import CHAINS, GINC, URNS, Coin, laplace
 
@@ -181,3 +184,22 @@ def test_every_problem_of_tokens_checks_predictions_and_leaks_alike(config):
     np.testing.assert_allclose(result.mean_loss.sel(predictor="model"), np.log(size))
     with pytest.warns(InputWarning, match="'model' is not causal"):
         evaluate(lambda tokens: 0.5 * np.eye(size)[np.roll(tokens, -1, 1)] + 0.5 / size, config)
+
+
+def test_a_ginc_comparisons_seed_draws_its_documents_and_leaves_the_validation_loss():
+    network = iclbayes.LSTM(
+        vocabulary=iclbayes.load_problem(tiny.GINC).inputs["vocabulary"], width=2
+    )
+    first, second = (
+        iclbayes.compare(network, problem=tiny.GINC, offset=0, prompts=2, seed=s) for s in (None, 3)
+    )
+    assert first.val_loss.equals(second.val_loss)
+    again = iclbayes.evaluate_references(json.loads(second.evaluation_config))
+    strict = [each.mean_loss.sel(predictor="strict") for each in (first, second, again)]
+    assert strict[0] != strict[1] == strict[2]
+
+
+def test_the_config_of_a_problem_that_was_an_object_asks_for_it():
+    stored = json.loads(tiny_results.result("comparison references").config)
+    with pytest.raises(iclbayes.InputError, match="its problem was an object, a Coin"):
+        iclbayes.evaluate_references(stored)

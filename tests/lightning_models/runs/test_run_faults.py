@@ -14,6 +14,7 @@ from engine.regression.predictors import bayes
 from iclbayes import InputError, InputWarning, compare, load_run, train
 from iclbayes.training_configs import load_train_config
 from lightning_models.devices.choice import choose_accelerator, choose_precision
+from lightning_models.networks.architectures import ARCHITECTURES
 from lightning_models.runs.checkpoints import load_tensors
 from tests.lightning_models.training import tiny
 from tests.support import DATA
@@ -177,7 +178,7 @@ def test_auto_takes_neither_mps_nor_a_broken_cuda(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     assert (choose_accelerator("auto"), choose_accelerator("mps")) == ("cpu", "mps")
     with pytest.raises(InputError, match="float16"):
-        choose_precision("bf16", "cuda", "lstm")
+        choose_precision("bf16", "cuda", ARCHITECTURES["lstm"])
 
 
 def test_compare_keeps_to_its_threads(trained, monkeypatch):
