@@ -131,7 +131,7 @@ def _is_shown(frame: pd.DataFrame, values: list[str]) -> pd.Series:
 
 def _scope(result: xr.Dataset, swept: list[str]) -> dict[str, xr.DataArray]:
     """What may differ between rows without being swept, and so must be seen to compare them."""
-    scope = {}
+    scope: dict[str, xr.DataArray] = {}
     for dim in (dim for dim in ("k", "position") if "gap" in result and dim in result["gap"].dims):
         is_counted = result["gap"].notnull() & (result.get("in_means", 1) == 1)
         others = [each for each in is_counted.dims if each not in (*swept, "test", dim)]
@@ -174,7 +174,7 @@ def _label_columns(result: xr.Dataset, dims: list[str]) -> list[str]:
 
 def _with_endings(result: xr.Dataset, names: list[str]) -> dict[str, xr.DataArray]:
     """Each variable with its error, interval and flags. A single run's interval is the normal's."""
-    columns = {}
+    columns: dict[str, xr.DataArray] = {}
     for name in names:
         own = {end: result[name + end] for end in ENDINGS if name + end in result}
         if "_stderr" in own and "_low" not in own:

@@ -76,7 +76,8 @@ def test_a_grids_table_has_errors_and_flags(capsys):
     assert "rare prompts" in notes
     print_report(runs := result("grid runs"))
     model = runs.sel(predictor="model").isel(run=0)
-    assert_prints(capsys.readouterr().out.splitlines()[1], [(model, "mean_gap")])
+    line = capsys.readouterr().out.splitlines()[1]
+    assert_prints(line, [(model, "mean_gap"), (model, "mean_model_gap")])
 
 
 def test_a_grid_of_ginc_prints_one_cell_and_names_it(capsys):

@@ -57,7 +57,7 @@ def test_a_table_of_runs_says_what_differs_between_them(tmp_path, capsys):
     result = compare([tmp_path / "a", tmp_path / "b"], prompts=5, checkpoints=False)
     print_report(result)
     rows = (line.split() for line in capsys.readouterr().out.splitlines())
-    first, second = (row[2:6] for row in rows if row[1] == "model")
+    first, second = (row[3:7] for row in rows if row[1:3] == ["seen", "model"])
     assert (first, second[:2]) == (["1..31", "5", "of", "30"], ["1..8", "30"])
     assert "range differs" in iclbayes.plot(result).get_suptitle()
 
