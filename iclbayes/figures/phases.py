@@ -5,11 +5,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.io.results import labelled
-from engine.core.moments import Z_95
 from engine.scoring.mixture_fit import MIXTURE_NAMES
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import describe_size, record, swept
-from iclbayes.plotting.style import panels
+from iclbayes.plotting.style import interval, panels
 
 _SMALL_POOLS = [4, 16, 32, 64, 256, 2048]
 _PAPERS_POOLS = [2**power for power in range(2, 12)]
@@ -80,9 +79,11 @@ def draw_phase_diagram(result: xr.Dataset) -> Figure:
 
 def _interval_width(part: xr.Dataset, name: str) -> xr.DataArray:
     """For a sum of weights, the sum of their widths, which errs on the wide side."""
-    if name == "mixture_unexplained":
-        return 2 * Z_95 * part["mixture_unexplained_stderr"]
-    widths = part["mixture_weight_high"] - part["mixture_weight_low"]
-    return widths.sel(reference=_RETRIEVAL if name == "retrieval_weight" else [name]).sum(
-        "reference"
-    )
+    is_share = name == "mixture_unexplained"
+    if not (ends := interval(part, name if is_share else "mixture_weight")):
+        return xr.zeros_like(part["mixture_unexplained"])
+    widths = ends[1] - ends[0]
+    if is_share:
+        return widths
+    references = _RETRIEVAL if name == "retrieval_weight" else [name]
+    return widths.sel(reference=references).sum("reference")

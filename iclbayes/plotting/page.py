@@ -12,9 +12,11 @@ from iclbayes.plotting.text_fit import FittedLayout, wrapped
 _PAGE_HEIGHT = 8.5  # Inches that leave room for a legend and a caption.
 _TITLE_HEIGHT = 0.3
 _NARROW_TITLE_HEIGHT = 0.5  # It takes more lines.
+_LEGEND_HEIGHT = 0.4
 _LEAST_WIDTH = 4.8
 # The least room, in inches, in which a panel is comfortable with its labels.
 _PANEL_WIDTH, _PANEL_HEIGHT = 2.1, 1.5
+_LEAST_COMFORT = 0.55  # With a smaller share of that room, its labels collide.
 _PANEL_SHAPE = 0.62  # Its height over its width.
 _NARROW_LEGEND_FONT_SIZE = 6.5
 
@@ -39,6 +41,7 @@ class PaperFigure(Figure):
 class Arrangement(NamedTuple):
     size: tuple[float, float]
     columns: int
+    has_room: bool = True
 
     @property
     def is_cramped(self) -> bool:
@@ -63,14 +66,16 @@ def arrange(
     title = _TITLE_HEIGHT if width >= _LEAST_WIDTH else _NARROW_TITLE_HEIGHT
 
     def comfort(across: int) -> float:
-        each = ((given_height or _PAGE_HEIGHT) - title) / math.ceil(count / across)
+        height = given_height - _LEGEND_HEIGHT if given_height else _PAGE_HEIGHT
+        each = (height - title) / math.ceil(count / across)
         return min(width / across / _PANEL_WIDTH, each / _PANEL_HEIGHT, 1)
 
     if may_stack:
         columns = max(range(columns, 0, -1), key=comfort)
     rows = math.ceil(count / columns)
     each = min(panel[1], _PANEL_SHAPE * width / columns + 0.2, _PAGE_HEIGHT / rows)
-    return Arrangement((width, given_height or rows * max(each, _PANEL_HEIGHT) + title), columns)
+    height = given_height or rows * max(each, _PANEL_HEIGHT) + title
+    return Arrangement((width, height), columns, comfort(columns) >= _LEAST_COMFORT)
 
 
 def add_legend(figure: Any, entries: dict[str, Any]) -> float:

@@ -16,7 +16,7 @@ from iclbayes.plotting.style import (
     log_y,
     panel_list,
 )
-from iclbayes.plotting.titles import describe, has_one_centre
+from iclbayes.plotting.titles import describe, has_one_centre, is_noiseless
 
 COMPONENT_LABELS = {
     "posterior_weight": "posterior weight",
@@ -45,7 +45,8 @@ def draw(result: xr.Dataset) -> Figure:
     if "learning_bound" in result:
         draw_bounds(logarithmic, result, modes)
     flagged = any(result[f"{mode}_risk_unreliable"].any() for mode in modes)
-    log_y(logarithmic, decades=12 if flagged else 40)
+    # Without noise, the risk drops at once to a level that only stands for 0.
+    log_y(logarithmic, decades=6 if is_noiseless(result) else 12 if flagged else 40)
     if diagnostics:
         for axes, name in zip(others, by_component, strict=False):
             draw_components(axes, result, name)

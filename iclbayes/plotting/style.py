@@ -1,6 +1,7 @@
 """The look that all plots share, and the pieces they are drawn from."""
 
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from engine.core.errors import InputError
+from engine.core.errors import InputError, InputWarning
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, check_writable
 from engine.core.moments import Z_95
@@ -129,6 +130,9 @@ def panel_list(
     figure: Any = canvas.figure
     size = tuple(figure.bbox.size / figure.dpi) if figure else canvas.size
     chosen = arrange(count, min(columns, count), (width, height), size, may_stack)
+    if not chosen.has_room and not figure:
+        problem = f"size: leaves too little room for the labels of {count} panels"
+        warnings.warn(f"{problem}; enlarge it, or draw the main one with ax=", InputWarning, 2)
     figure = figure or PaperFigure(chosen.size)
     is_stacked = chosen.columns < min(columns, count)
     if not is_stacked:
@@ -171,7 +175,9 @@ def drop_inner_labels(grid: Any, y: bool = False) -> None:
 def colour_bar(image: Any, beside: Sequence["Axes"], label: str) -> None:
     shown = [axes for axes in beside if axes.figure is beside[0].figure]
     mappable = image if image.axes in shown else shown[0].images[0]
-    shown[0].figure.colorbar(mappable, ax=shown, label=label)
+    bar = shown[0].figure.colorbar(mappable, ax=shown)
+    bar.set_label(label, size=shown[0].yaxis.label.get_fontsize())
+    bar.ax.tick_params(labelsize=shown[0].yaxis.get_major_ticks(1)[0].label1.get_fontsize())
 
 
 def with_uncertainty(result: xr.Dataset, name: str) -> xr.Dataset:

@@ -91,6 +91,10 @@ def has_one_centre(result: xr.Dataset) -> bool:
     return _prior(json.loads(result.attrs["config"])["prior"]).components == 1
 
 
+def is_noiseless(result: xr.Dataset) -> bool:
+    return _prior(json.loads(result.attrs["config"])["prior"]).sigma_y <= _NO_NOISE
+
+
 def describe_shift(shift: str, scale: float | None = None) -> str:
     return _SHIFTS.get(shift, "").format(by=f" by {scale:g}" if scale else "")
 

@@ -60,7 +60,8 @@ def draw_metrics(result: xr.Dataset) -> Figure:
     figure, ((losses, *gaps),) = panels(1, 1 + has_bayes)
     curve(losses, result, "train_loss", label="training", color=COLOURS[2])
     curve(losses, result, "val_loss", label="validation")
-    curve(losses, result, "val_bayes_loss", label="Bayes", color="black", ls="--", marker="")
+    marker = "_" if result["val_bayes_loss"].count() == 1 else ""
+    curve(losses, result, "val_bayes_loss", label="Bayes", color="black", ls="--", marker=marker)
     losses.set_ylabel("loss")
     for axes in gaps:
         curve(axes, result, "val_gap")

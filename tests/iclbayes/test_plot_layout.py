@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 import iclbayes
 from iclbayes import plot
+from iclbayes.figures.phases import draw_phase_diagram
 from iclbayes.plotting.page import arrange
 from iclbayes.plotting.style import count_axis, log_y
 from iclbayes.result_kinds import kind_of
@@ -75,6 +76,11 @@ def test_long_names_are_wrapped_and_a_short_figure_keeps_its_panels_side_by_side
     short.set_figwidth(12)
     short.draw_without_rendering()
     assert short.get_suptitle() == title.replace("\n", " ") != title
+
+
+def test_a_size_without_room_for_the_panels_is_pointed_out():
+    with pytest.warns(iclbayes.InputWarning, match="labels of 3 panels"):
+        plot(result("evaluation"), size=(COLUMN, 2.4))
 
 
 def test_a_width_alone_gets_a_height_for_its_panels():
@@ -180,3 +186,25 @@ def test_layers_are_not_joined_by_lines():
     trained = plot(probed).axes[0].lines[0]
     assert trained.get_linestyle() == "None"
     np.testing.assert_array_equal(trained.get_ydata(), probed.r2.sel(network="trained").squeeze())
+
+
+def test_the_phase_diagram_crosses_its_uncertain_cells():
+    coords = {"pool": ["seen"], "chains": [4, 16, 64], "step": [10, 20]}
+    share = xr.DataArray(np.full((1, 3, 2), 0.1), coords)
+    weight = share.expand_dims(reference=["bayes", "unigram_retrieval", "inference"]) + 0.2
+    high = weight.copy()
+    high.loc[{"reference": "bayes", "chains": 64, "step": 20}] += 0.3
+    phases = xr.Dataset(
+        {
+            "mixture_weight": weight,
+            "mixture_weight_low": weight,
+            "mixture_weight_high": high,
+            "mixture_unexplained": share,
+            "mixture_unexplained_stderr": share / 10,
+            "retrieval_weight": share + 0.5,
+        },
+        attrs={"config": '{"paper_size": false, "steps": null}'},
+    )
+    panels = draw_phase_diagram(phases).axes[:4]
+    crosses = [axes.collections[-1].get_offsets().tolist() for axes in panels]
+    assert crosses == [[[2, 1]], [[2, 1]], [], []]
