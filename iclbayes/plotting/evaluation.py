@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from engine.core.means import k_left_out
 from iclbayes.plotting.predictors import note_on_bayes, predictor_curves, predictors_of
 from iclbayes.plotting.style import count_axis, legend, log_y, panels
-from iclbayes.plotting.titles import describe, has_one_centre, title_of
+from iclbayes.plotting.titles import describe, has_tasks_to_retrieve, title_of
 
 _LABELS = {
     "learning_risk": "task-learning risk",
@@ -36,7 +36,7 @@ def has_retrieval(result: xr.Dataset) -> bool:
     """Whether the retrieval risk says anything. On a pool's own tasks, it is the learning risk."""
     retrieval, learning = result["retrieval_risk"], result["learning_risk"]
     is_repeat = np.allclose(retrieval, learning, atol=0, equal_nan=True)
-    return bool(retrieval.notnull().any() and not is_repeat and not has_one_centre(result))
+    return bool(retrieval.notnull().any() and not is_repeat and has_tasks_to_retrieve(result))
 
 
 def draw_predictors(axes: Axes, result: xr.Dataset, name: str) -> None:

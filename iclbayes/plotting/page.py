@@ -1,11 +1,11 @@
 """A figure for print: where its panels and its legend go at any size, and its fonts in a PDF."""
 
 import math
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 
 from iclbayes.plotting.text_fit import FittedLayout, wrapped
 
@@ -32,10 +32,10 @@ class PaperFigure(Figure):
 
         from iclbayes.plotting.style import paper_style
 
-        if isinstance(fname, PdfPages):  # It embeds its fonts later, by the settings of that time.
-            return super().savefig(fname, **options)
-        with paper_style("pdf.fonttype", "ps.fonttype"):
-            return super().savefig(fname, **options)
+        # PdfPages embeds its fonts later, by the settings of that time, which the text must suit.
+        is_page = isinstance(fname, PdfPages)
+        with nullcontext() if is_page else paper_style("pdf.fonttype", "ps.fonttype"):
+            super().savefig(fname, **options)
 
 
 class Arrangement(NamedTuple):
@@ -99,7 +99,7 @@ def add_legend(figure: Any, entries: dict[str, Any]) -> float:
     return float(legend.get_window_extent().height / figure.dpi)
 
 
-def _legend_below(figure: Figure, entries: dict[str, Any], columns: int) -> Legend:
+def _legend_below(figure: Any, entries: dict[str, Any], columns: int) -> Any:
     is_narrow = figure.bbox.width / figure.dpi < _LEAST_WIDTH
     is_ours = (matplotlib.rcParams["font.size"], matplotlib.rcParams["legend.fontsize"]) == (
         9,

@@ -106,7 +106,7 @@ def _by_layer(axes: Axes, places: np.ndarray, result: xr.Dataset, name: str, **s
 def _layer_axis(axes: Axes, result: xr.Dataset) -> np.ndarray:
     places = np.arange(result.sizes["layer"])
     shown = places[:: -(-len(places) // _MAX_TICKS)]
-    slant = {"rotation": 30, "ha": "right"} if len(places) > 3 else {}
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len(places) > 3 else {}
     axes.set_xticks(shown, map(as_text, result["layer"].values[shown]), **slant)
     axes.set(xlabel="layer", xlim=(-0.4, len(places) - 0.6))
     return places

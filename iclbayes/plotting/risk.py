@@ -16,7 +16,7 @@ from iclbayes.plotting.style import (
     log_y,
     panel_list,
 )
-from iclbayes.plotting.titles import describe, has_one_centre, is_noiseless
+from iclbayes.plotting.titles import describe, has_one_centre, has_tasks_to_retrieve, is_noiseless
 
 COMPONENT_LABELS = {
     "posterior_weight": "posterior weight",
@@ -28,12 +28,11 @@ COMPONENT_LABELS = {
 
 
 def draw(result: xr.Dataset) -> Figure:
-    # A single Gaussian has no task to retrieve, and no components to weigh.
-    is_single = has_one_centre(result)
-    modes = ("learning",) if is_single else tuple(MODES)
-    by_component = ["mu_distance", "w_distance"] if is_single else list(COMPONENT_LABELS)
+    modes = tuple(MODES) if has_tasks_to_retrieve(result) else ("learning",)
+    # A single Gaussian has no components to weigh.
+    names = ["mu_distance", "w_distance"] if has_one_centre(result) else list(COMPONENT_LABELS)
     diagnostics = "posterior_weight" in result
-    count, height = (3 + len(by_component), 2.3) if diagnostics else (2, 2.8)
+    count, height = (3 + len(names), 2.3) if diagnostics else (2, 2.8)
     figure, (linear, logarithmic, *others) = panel_list(count, 2, height)
     if "learning_bound" in result:  # The first panel is the main one, and bounds need a log axis.
         linear, logarithmic = logarithmic, linear
@@ -48,7 +47,7 @@ def draw(result: xr.Dataset) -> Figure:
     # Without noise, the risk drops at once to a level that only stands for 0.
     log_y(logarithmic, decades=6 if is_noiseless(result) else 12 if flagged else 40)
     if diagnostics:
-        for axes, name in zip(others, by_component, strict=False):
+        for axes, name in zip(others, names, strict=False):
             draw_components(axes, result, name)
         draw_modes(others[-1], result, "w_error", modes)
         others[-1].set_ylabel("squared error of $w$")

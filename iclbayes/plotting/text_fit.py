@@ -90,7 +90,7 @@ def _fit(text: Text, room: float) -> bool:
 
 
 def _fit_panel(axes: Axes, points: float) -> bool:
-    width, height = axes.bbox.size * points
+    width, height = axes.bbox.width * points, axes.bbox.height * points
     is_colour_bar = axes.get_label() == "<colorbar>"
     across = [] if is_colour_bar else [axes.title, axes.xaxis.label]
     changes = [_fit(text, width + 8) for text in across]

@@ -87,8 +87,16 @@ def describe_test(config: Mapping[str, Any], unsaid: Collection[str] = ()) -> st
 
 
 def has_one_centre(result: xr.Dataset) -> bool:
-    """Whether a regression result's prior is a single Gaussian, with nothing to retrieve."""
+    """Whether a regression result's prior is a single Gaussian."""
     return _prior(json.loads(result.attrs["config"])["prior"]).components == 1
+
+
+def has_tasks_to_retrieve(result: xr.Dataset) -> bool:
+    """Whether the centres of w differ, in the prior that a regression result's tasks come from."""
+    config = json.loads(result.attrs["config"])
+    section = config.get("task", {}).get("prior")
+    source = _prior(section if isinstance(section, Mapping) else config["prior"])
+    return bool(np.ptp(source.w, axis=0).any())
 
 
 def is_noiseless(result: xr.Dataset) -> bool:

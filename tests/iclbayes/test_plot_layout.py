@@ -159,6 +159,20 @@ def test_bayes_may_plunge_off_the_axis_and_a_model_may_not(noiseless):
     assert plot(renamed).axes[0].get_ylim()[0] < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("config", "is_drawn"),
+    [
+        ({}, True),
+        ({"prior": {"preset": "sparse", "dim": 3, "sparsity": 1}}, False),
+        ({"prior.preset": "gaussian-tasks"}, False),
+        ({"prior.preset": "gaussian-tasks", "task.prior.preset": "gaussian"}, False),
+    ],
+)
+def test_the_retrieval_risk_is_drawn_only_where_it_says_something(config, is_drawn):
+    figure = plot(iclbayes.evaluate(iclbayes.ridge(), config, k="0..2", prompts=20))
+    assert any("retrieval" in axes.get_ylabel() for axes in figure.axes) == is_drawn
+
+
 def test_spare_axes_of_the_callers_are_left_alone(noiseless):
     figure = plot(noiseless, ax=Figure().subplots(1, 3))
     assert [axes.has_data() for axes in figure.axes] == [True, True, False]
