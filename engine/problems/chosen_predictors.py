@@ -1,6 +1,6 @@
 """The predictors that a config or a flag names: references, or the user's own from `--code`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 from engine.core.config.layers import merge, read_layer
@@ -22,6 +22,7 @@ class _Settings(Section):
 class ChosenPredictors(NamedTuple):
     own: Mapping[str, Supplied]
     references: list[str]
+    in_code: Sequence[str] = ()  # The names that the code defines, for hints.
 
     @property
     def names(self) -> list[str]:
@@ -42,6 +43,10 @@ class ChosenPredictors(NamedTuple):
             return {"predictors": self.references or None}
         for name in self.references:
             if name not in (known := references(problem)):
+                if self.in_code:
+                    raise InputError(
+                        f"predictors: {unknown('predictor', name, [*known, *self.in_code])}"
+                    )
                 raise InputError(
                     f"predictors: {name} does not apply to this problem: it is an "
                     + unknown_predictor(name, known)
@@ -66,7 +71,7 @@ def choose_predictors(code: OwnCode, given: Any) -> ChosenPredictors:
     for name in (name for name, each in own.items() if isinstance(each.value, type)):
         raise InputError(f"predictors: {name} is a class; name an instance of it, or a function")
     ours = (name.lower().replace("-", "_") for name in names if name not in own)
-    return ChosenPredictors(own, list(dict.fromkeys(ours)))
+    return ChosenPredictors(own, list(dict.fromkeys(ours)), code.names)
 
 
 def unknown_predictor(name: str, known: Collection[str]) -> str:

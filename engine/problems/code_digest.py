@@ -128,14 +128,20 @@ class CodeDigest:
 
     def _is_users(self, value: Any) -> bool:
         name = _module_of(value)
-        package = name.partition(".")[0]
-        if package in _OUR_PACKAGES or package in sys.stdlib_module_names:
-            return False
-        path = getattr(sys.modules.get(name), "__file__", None) or ""
-        if name != self._home and ("site-packages" in path or "dist-packages" in path):
+        if _is_ours_or_pythons(name) or (name != self._home and is_installed(name)):
             return False
         self.modules.add(name)
         return True
+
+
+def _is_ours_or_pythons(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package in _OUR_PACKAGES or package in sys.stdlib_module_names
+
+
+def is_installed(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return _is_ours_or_pythons(module) or "site-packages" in path or "dist-packages" in path
 
 
 def _module_of(value: Any) -> str:

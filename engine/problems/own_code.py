@@ -5,6 +5,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +13,7 @@ import cloudpickle
 
 from engine.core.errors import InputError, MismatchError, quoted, unknown, warn
 from engine.core.io.paths import PathLike, check_not_an_output, real_path
-from engine.problems.code_digest import PYTHON, CodeDigest
+from engine.problems.code_digest import PYTHON, CodeDigest, is_installed
 
 CodeLike: TypeAlias = PathLike | ModuleType | Mapping[str, Any] | None
 
@@ -20,6 +21,7 @@ HOW_TO_SUPPLY = "pass --code FILE.py, or code= in Python"
 _MODULE_NAME = "iclbayes_own_code"
 _ONLY_FOR_ANALYSIS = ("beliefs", "compare")  # A problem's methods that training never calls.
 _users_modules: set[str] = set()  # Every one that supplied code has come from.
+_imported_by_files: set[str] = set()  # The modules beside a file of code that it has loaded.
 
 
 class Supplied(NamedTuple):
@@ -91,12 +93,20 @@ def _run_file(path: PathLike) -> dict[str, Any]:
         raise InputError(f"code: {path}: no such file")
     if str(file.parent) not in sys.path:  # As a script can, it may import the files beside it.
         sys.path.append(str(file.parent))
+    for name in _imported_by_files:  # They may have been edited, as the file may.
+        sys.modules.pop(name, None)
+    loaded = set(sys.modules)
     try:
         return runpy.run_path(str(file), run_name=_MODULE_NAME)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    finally:
+        for name in sys.modules.keys() - loaded:
+            source = Path(getattr(sys.modules[name], "__file__", None) or os.devnull)
+            if source.is_relative_to(file.parent) and not is_installed(name):
+                _imported_by_files.add(name)
 
 
 def check_unchanged(name: str, stored: str | None, present: str | None) -> None:

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from engine.core.config.documents import to_json
 from engine.core.config.options import resolved_options
 from engine.core.errors import InputError, MismatchError
+from engine.core.io.arrays import to_numpy
 from engine.problems.own_code import HOW_TO_SUPPLY, OwnCode, Supplied, check_unchanged
 from engine.problems.protocol import Problem, check_problem
 
@@ -23,9 +26,7 @@ class RecordedProblem:
     """
 
     section: Mapping[str, Any]
-    sizes: Mapping[str, int] = field(
-        default_factory=dict
-    )  # Those that an evaluation's config gave.
+    sizes: Mapping[str, int] = field(default_factory=dict)  # From an evaluation's config.
     object_code: str | None = None  # The digest of a problem that was passed as an object.
 
     @property
@@ -69,6 +70,7 @@ class RecordedProblem:
         if "code" not in self.section or name_of(problem) != self.name:
             return problem
         if not isinstance(problem, NamedProblem):
+            self._check_has_my_options(problem)
             section = {**self.section, **own_section(problem)}
             problem = NamedProblem(
                 problem, replace(self, section=section), Supplied.of(type(given))
@@ -76,6 +78,15 @@ class RecordedProblem:
         check_unchanged(self.name, self.section["code"], problem.supplied.training_digest)
         section = {**problem.section, "code": self.section["code"]}
         return replace(problem, record=replace(problem.record, section=section))
+
+    def _check_has_my_options(self, given: Any) -> None:
+        """An object does not say which options built it, but its data do."""
+        built = type(given)(**json.loads(to_json(self.section["options"])))
+        sizes = {"seed": 0, "step": 0, "size": 16, "length": 8, "rows": slice(16)}
+        one, other = (each.training_batch(**sizes) for each in (built, given))
+        if not all(np.array_equal(to_numpy(one[name]), to_numpy(other[name])) for name in one):
+            options = self.section["options"]
+            raise InputError(f"problem: draws other data than the run's, with options {options}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,9 @@ class Architecture(NamedTuple):
         """`inputs` and `context` describe the tokens, and `settings` is the config's `network`."""
         parameters, takes_any = parameters_of(self.network_class)
         (kind,) = inputs
-        if kind not in parameters and not takes_any and parameters.keys() & _INPUT_KEYS:
+        named = [parameters[key] for key in _INPUT_KEYS if key in parameters]
+        needs_the_other = any(not takes_any or each.default is each.empty for each in named)
+        if kind not in parameters and needs_the_other:
             problem = f"{settings['architecture']} has no argument {kind}, which this problem needs"
             raise MismatchError("network.architecture", problem)
         offered = {**dict.fromkeys(_INPUT_KEYS), **inputs, "context": context}

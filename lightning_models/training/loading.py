@@ -154,8 +154,9 @@ def _without_unused(
 ) -> tuple[ConfigLayer, dict[str, str]]:
     """Refuse keys that the architecture does not take, unless a sweep has others that may."""
     is_stored = _is_complete(given)
+    hint = ", or is also set by its options" if given.section(_OPTIONS) else ""
     unused = {
-        key: f"does not apply to the architecture {name}"
+        key: f"does not apply to the architecture {name}{hint}"
         for key in architecture.unused_keys
         if given.values.get(key) and not (is_stored and given.values[key] == _DEFAULTS.get(key))
     }

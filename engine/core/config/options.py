@@ -47,6 +47,8 @@ Options = Annotated[dict[str, Any], OpenSection()]
 def plain_value(value: Any) -> Any:
     """A value as JSON's own types. Text that YAML did not quote may be a number or a switch."""
     if isinstance(value, Mapping):
+        if not all(isinstance(name, str) for name in value):
+            raise InputError(f"expected a mapping whose keys are text, got {quoted(value)}")
         return {str(name): plain_value(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
         return [plain_value(each) for each in value]

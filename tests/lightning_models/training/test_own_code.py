@@ -1,6 +1,7 @@
 """A user's problem, network and predictors get all that ours get."""
 
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -219,3 +220,21 @@ def test_a_logger_gets_every_row_once():
     for name in ("step", "train_loss", "val_gap"):
         np.testing.assert_array_equal(np.hstack([each[name] for each in rows]), metrics[name])
     assert "training.steps: 3" in Path(loggers[0].log_dir, "hparams.yaml").read_text()
+
+
+def test_an_object_with_other_options_is_refused_even_if_its_settings_hide_them():
+    mine = runpy.run_path(code('{"rate": self.rate}', "{}"))
+    train(CONFIG, "run", code=mine, max_steps=2)
+    with pytest.raises(InputError, match="draws other data"):
+        train(None, "run", code=mine, problem=mine["DriftingCoin"](0.4))
+    assert train(None, "run", code=mine, problem=mine["DriftingCoin"](0.1)).step[-1] == 4
+
+
+def test_an_edited_file_beside_the_code_is_read_again():
+    code("_BIASES = np.array([0.2, 0.8])", "from biases_beside import _BIASES")
+    losses = []
+    for biases in ("0.2, 0.8", "0.01, 0.99"):
+        Path("biases_beside.py").write_text(f"import numpy\n_BIASES = numpy.array([{biases}])")
+        config = {"problem": CONFIG["problem"], "prompts": 200}
+        losses.append(iclbayes.evaluate_references(config, code="mine.py").mean_loss.item())
+    assert losses[1] < losses[0] - 0.1
