@@ -3,9 +3,11 @@
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import Field
@@ -16,6 +18,8 @@ from engine.core.errors import InputError, quoted
 from engine.core.gather import one_point
 from engine.core.io.paths import PathLike
 from engine.core.io.results import ResultLike, load_result
+from iclbayes.averages.runs import average_quietly
+from iclbayes.averages.seeds import seed_dimensions
 from iclbayes.earlier_results import with_current_variables
 from iclbayes.figures import FIGURES, function_of
 from iclbayes.plotting.adjustments import (
@@ -24,13 +28,15 @@ from iclbayes.plotting.adjustments import (
     set_scales,
     use_callers_colours,
 )
+from iclbayes.plotting.by_test import NO_FLOOR, draw_tests, drawing_on, has_matched
 from iclbayes.plotting.selection import (
     selected,
     with_dimensions,
     with_predictors,
     without_joined_dimensions,
 )
-from iclbayes.plotting.style import CANVAS, Canvas, legend_entries, paper_style, save_figure
+from iclbayes.plotting.style import Canvas, legend_entries, paper_style, save_figure
+from iclbayes.plotting.titles import title_of
 from iclbayes.result_kinds import kind_of
 
 _Scale = Choice[Literal["linear", "log"]]
@@ -51,6 +57,7 @@ def plot(
     xscale: _Scale | None = None,
     yscale: _Scale | None = None,
     divide_by_d: Switch = False,
+    average: Switch = True,
 ) -> Figure:
     """Draw a result, and optionally save the picture. Bands are 95% confidence intervals.
 
@@ -69,7 +76,8 @@ def plot(
     variable : str, optional
         For sweeps only: a variable of the result or of its summary to draw, such as "best_k".
     predictors : str or sequence of str, optional
-        The predictors to draw, such as "model,bayes". The default is all of them.
+        The predictors to draw, such as "model,bayes". The default is all of them. In a grid of
+        networks they are the references to measure the gap to, by default the main ones.
     ax : matplotlib.axes.Axes, or an array of them, optional
         Where to draw. One Axes gets the main panel, which is the first. An array must have one for
         each panel.
@@ -79,6 +87,9 @@ def plot(
         The scale of every such axis of numbers. A logarithmic axis of counts keeps a place for 0.
     divide_by_d : bool, default False
         For regression: whether to divide losses, risks, gaps and bounds by the dimension of x.
+    average : bool, default True
+        For sweeps: whether to average over swept seeds, with intervals by Student's t. If false,
+        each seed is drawn.
 
     Returns
     -------
@@ -104,12 +115,16 @@ def plot(
         raise InputError(f"divide_by_d: applies to regression's risks, and this is a {subject}")
     dataset = with_current_variables(with_dimensions(dataset, kind.dims))
     dataset = selected(dataset, select or {})
+    is_floorless = has_matched(dataset)
+    dataset = dataset.assign_attrs(has_matched=1) if is_floorless else dataset
     if predictors is not None:
         dataset = with_predictors(dataset, predictors)
     if divide_by_d:
         dataset = divided_by_d(dataset, kind.divided_by_d)
+    if average and kind.is_swept:
+        dataset = _averaged_over_seeds(dataset)
     if name == "grid":
-        if options or dataset["point_attributes"].size > 1:
+        if options or dataset["point_attributes"].size > 1 or "averaged_over" in dataset.attrs:
             options["headline"] = str(kind.headline)
         else:
             dataset = one_point(dataset)
@@ -117,19 +132,21 @@ def plot(
     if not kind.is_swept and paper_figure not in FIGURES:
         dataset = without_joined_dimensions(dataset, kind.dims)
     draw = function_of(paper_figure, "draw") if as_in_the_paper else kind.plot_function()
+    if "test" in dataset.dims and not kind.is_swept and not as_in_the_paper:
+        draw = partial(draw_tests, draw=draw)
     with paper_style():
         earlier = {artist for axes in canvas.axes for artist in axes.findobj()}
-        token = CANVAS.set(canvas)
         try:
-            figure: Figure = draw(dataset, **options)
+            with drawing_on(canvas):
+                figure: Figure = draw(dataset, **options)
         except KeyError as missing:
             if select:
                 raise InputError(
                     f"select: the plot of a {name} needs more than that slice"
                 ) from None
             raise InputError(f"{source}: not a complete {name} result: {missing.args[0]}") from None
-        finally:
-            CANVAS.reset(token)
+        if is_floorless and "bayes" in dataset["predictor"] and not kind.is_swept:
+            figure.suptitle(title_of(figure.get_suptitle(), NO_FLOOR), wrap=True)
         panels = canvas.axes or figure.axes
         set_scales(panels, xscale, yscale)
         if divide_by_d:
@@ -142,6 +159,12 @@ def plot(
         if path is not None:
             save_figure(figure, path)
     return figure
+
+
+def _averaged_over_seeds(result: xr.Dataset) -> xr.Dataset:
+    """A seed that was selected stays that seed's own point."""
+    seeds = [dim for dim in seed_dimensions(result) if result.sizes[dim] > 1]
+    return average_quietly(result, seeds) if seeds else result
 
 
 def _canvas(ax: Any, size: Any) -> Canvas:

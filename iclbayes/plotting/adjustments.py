@@ -60,7 +60,8 @@ def _data_x(axes: Axes, line: Line2D) -> np.ndarray:
 def divided_by_d(result: xr.Dataset, squared_errors: Sequence[str]) -> xr.Dataset:
     """Divide these variables, their means, their snapshots' values and all their errors."""
     dim = _dimension(result)
-    prefixes, endings = ("", "mean_", "checkpoint_", "checkpoint_mean_"), ("", "_stderr")
+    prefixes = "", "mean_", "checkpoint_", "checkpoint_mean_"
+    endings = "", "_stderr", "_low", "_high"
     names = {start + name + end for start in prefixes for name in squared_errors for end in endings}
     divided = {
         name: marked_as_divided((values / dim).assign_attrs(values.attrs))

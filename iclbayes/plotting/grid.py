@@ -1,6 +1,8 @@
 """The plot of a grid: one variable of many evaluations or comparisons."""
 
-from collections.abc import Hashable
+import json
+from collections.abc import Hashable, Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,9 +12,24 @@ from engine.core.config.schema import checked
 from engine.core.errors import InputError, unknown
 from engine.core.gather import grid_dimensions
 from engine.core.means import notes_on_means
+from iclbayes.averages.seeds import seed_dimensions
+from iclbayes.plotting.by_test import NO_FLOOR
+from iclbayes.plotting.grid_layout import is_test, layout_of
+from iclbayes.plotting.grid_predictors import shown_predictors
 from iclbayes.plotting.heat_maps import heat_maps
+from iclbayes.plotting.predictors import in_words, predictor_styles
 from iclbayes.plotting.style import with_uncertainty
-from iclbayes.plotting.sweep import Style, curves, titled
+from iclbayes.plotting.sweep import Style
+from iclbayes.plotting.sweep_labels import (
+    WORDS,
+    architecture_in_words,
+    is_category,
+    keys_of,
+    with_pool_size,
+)
+from iclbayes.plotting.swept_curves import curves
+from iclbayes.plotting.swept_titles import note_on_repeats, notes_on_runs, titled, varying_keys
+from iclbayes.plotting.titles import describe_problem, describe_test, title_of
 
 _POSITIONS = "k", "position"
 # Where a variable's mean is not `mean_` and its name.
@@ -22,47 +39,127 @@ _MEAN_OF = {"checkpoint_gap": "checkpoint_mean_gap", "bayes_gap": "mean_gap"}
 def draw(
     result: xr.Dataset, headline: str, style: str | None = None, variable: str | None = None
 ) -> Figure:
-    """By default, the headline variable, over training if the snapshots have it."""
-    name = variable or (
-        f"checkpoint_{headline}" if f"checkpoint_{headline}" in result else headline
-    )
-    if name not in result.data_vars or result[name].dtype.kind in "UO":
-        numeric = (str(each) for each, values in result.items() if values.dtype.kind not in "UO")
-        raise InputError(unknown("variable", name, numeric))
-    if name == "bayes_gap" and "predictor" not in result[name].dims:  # It is the model's alone.
-        result = result.sel(predictor=result["predictor"] == "model")
-    name = _at_one_position(result, name) if variable is None else name
-    name = _mean_if_there_is_one(result, name)
-    swept, notes = grid_dimensions(result), _notes(result, name)
+    """By default, a network's gap to each reference, or else the predictors' headline variable."""
+    style = checked("style", Style, style or "facets")
+    swept, seeds = grid_dimensions(result), seed_dimensions(result)
+    result, name = _chosen(result, headline, variable)
+    points = [each for text in result["point_attributes"].values.flat if (each := json.loads(text))]
+    bayes = points[0].get("bayes", "bayes") if points else "bayes"
+    problem, subject = _subject(result, points)
+    whole, notes = result, _notes(result, name)
+    result = _with_tests_in_words(with_pool_size(result, problem))
     result = with_uncertainty(result, name)
-    inner = [dim for dim in result[name].dims if dim not in (*swept, "step", *_POSITIONS)]
-    along = [dim for dim in (*_POSITIONS, "step") if result.sizes.get(dim, 0) > 1]
-    dims = [*along, *swept, *inner] if along else [*swept[:1], *inner[:1], *swept[1:], *inner[1:]]
-    shown: list[Hashable] = [dim for dim in dims if result.sizes[dim] > 1]
-    result = result.sortby([dim for dim in shown if result[dim].dtype.kind in "fiu"]).squeeze()
-    result = result.where(np.isfinite(result[name]))
-    if (style := checked("style", Style, style or "facets")) == "heatmap":
-        figure = heat_maps(result, name, shown)
-    else:
-        figure = curves(result, [name], [dim for dim in shown if dim != "k"], style == "facets")
-    subject = "Trained networks" if "comparison" in result.attrs["point_kind"] else "Predictors"
-    return titled(figure, subject, result, swept, *notes)
+    result[name] = (
+        result[name].where(~np.isinf(result[name])) if _has_infinite(result[name]) else result[name]
+    )
+    if name.endswith("gap"):
+        result[name] = result[name].assign_attrs({WORDS: _gap_in_words(whole, name, bayes)})
+    styles = predictor_styles(["model"]) if name.startswith("checkpoint_") else None
+    if "predictor" in result[name].dims:
+        result, styles, left_out = shown_predictors(result, name, bayes)
+        notes += [left_out, NO_FLOOR if "has_matched" in result.attrs and bayes in styles else ""]
+    numbers = [dim for dim in result[name].dims if result[dim].dtype.kind in "fiu"]
+    result = result.sortby(numbers)
+    lone = [dim for dim, size in result.sizes.items() if size == 1]
+    is_one_number = len(lone) == len(result.sizes)
+    result = result.squeeze([dim for dim in lone if not (is_one_number and dim == "predictor")])
+    if style == "heatmap":
+        figure = heat_maps(result, name, _heat_map_dimensions(result[name], swept))
+        return titled(figure, subject, *notes, *notes_on_runs(whole, name, ""))
+    if (layout := layout_of(result, name, swept, seeds, style == "facets")) is None:
+        raise InputError(f"{name} is one number here, so there is nothing to draw")
+    if "predictor" not in result.dims:
+        if layout.colour is None:  # The legend names it.
+            result = result.drop_vars("predictor", errors="ignore")
+        elif name.endswith("model_gap"):
+            result["predictor"].attrs[WORDS] = "reference"
+    marks = "bars" if is_category(result, layout.across) else "bands"
+    notes += [note_on_repeats(result, layout.repeats), *notes_on_runs(whole, name, marks)]
+    return titled(curves(result, [name], layout, styles), subject, *notes)
 
 
-def _is_along_several(variable: xr.DataArray) -> bool:
-    return any(variable.sizes.get(dim, 0) > 1 for dim in _POSITIONS)
+def _has_infinite(values: xr.DataArray) -> bool:
+    return bool(np.isinf(values).any())
 
 
-def _at_one_position(grid: xr.Dataset, mean: str) -> str:
-    """The variable behind a mean, if the caller has selected one k or position of it."""
-    name = mean.replace("mean_", "")
-    is_selected = name in grid and any(grid[name].sizes.get(dim) == 1 for dim in _POSITIONS)
-    return name if is_selected else mean
-
-
-def _mean_if_there_is_one(grid: xr.Dataset, name: str) -> str:
+def _chosen(grid: xr.Dataset, headline: str, variable: str | None) -> tuple[xr.Dataset, str]:
+    """The variable to draw, and the grid with only the predictors that it concerns."""
+    name = variable or headline
+    if variable is None and "comparison" in grid.attrs["point_kind"]:
+        if "mean_model_gap" in grid and (grid["predictor"] != "model").any():
+            name = "mean_model_gap"
+        elif "predictors_chosen" not in grid.attrs:
+            grid = grid.sel(predictor=grid["predictor"] == "model")
+    if name not in grid.data_vars or grid[name].dtype.kind in "UO":
+        numeric = (str(each) for each, values in grid.items() if values.dtype.kind not in "UO")
+        raise InputError(unknown("variable", name, numeric))
+    if name == "bayes_gap" and "predictor" not in grid[name].dims:  # It is the model's alone.
+        grid = grid.sel(predictor=grid["predictor"] == "model")
+    # With no key to go across, the curves over k or positions take its place.
+    has_key = any(grid.sizes[dim] > 1 for dim in grid_dimensions(grid))
+    curve = name.replace("mean_", "")
+    if variable is None and curve in grid and (not has_key or _is_one_position(grid[curve])):
+        return grid, curve
     mean = _MEAN_OF.get(name, f"mean_{name}")
-    return mean if _is_along_several(grid[name]) and mean in grid else name
+    is_along_several = any(grid[name].sizes.get(dim, 0) > 1 for dim in _POSITIONS)
+    takes_mean = is_along_several and mean in grid and (has_key or "step" in grid[name].dims)
+    return grid, mean if takes_mean else name
+
+
+def _is_one_position(variable: xr.DataArray) -> bool:
+    return any(variable.sizes.get(dim) == 1 for dim in _POSITIONS)
+
+
+def _gap_in_words(grid: xr.Dataset, name: str, bayes: str) -> str:
+    is_regression = "k" in grid.dims or grid["position"].min() == 0
+    gap = "mean squared gap" if is_regression else "KL gap"
+    if name.endswith("model_gap"):
+        return f"{gap} to the network"
+    return gap if "pairwise" in name else f"{gap} to {in_words(bayes)}"
+
+
+def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str]:
+    """The problem in words, and the title's first line. They say only what all points share."""
+    if not points:
+        return "", "Every run diverged"
+    unsaid = varying_keys(grid)
+    # A sweep's points differ only in its keys. Runs that were compared may differ in anything.
+    sample = points[:1] if unsaid and {"run", "network"}.isdisjoint(grid.dims) else points
+    configs = [json.loads(each.get("evaluation_config", each["config"])) for each in sample]
+    problem = _shared(describe_problem(config, unsaid) for config in configs)
+    test = "" if "test" in grid.dims else _shared(describe_test(c, unsaid) for c in configs)
+    who = "predictors"
+    if "comparison" in grid.attrs["point_kind"]:
+        networks = (json.loads(each["config"]).get("network", {}) for each in points)
+        names = (architecture_in_words(each.get("architecture", "")) for each in networks)
+        who = _shared(names) or "networks"
+    return problem, title_of(f"{who} on {problem}" if problem else who, test)
+
+
+def _shared(texts: Iterable[str]) -> str:
+    return distinct.pop() if len(distinct := set(texts)) == 1 else ""
+
+
+def _with_tests_in_words(grid: xr.Dataset) -> xr.Dataset:
+    """Relabel a swept key such as `task.prior.preset` by what each of its values tests."""
+    for dim in grid_dimensions(grid):
+        if not is_test(grid, dim) or keys_of(grid, dim) != [dim]:
+            continue
+        own_key = grid[dim].attrs["long_name"]
+        unsaid = [key for key in varying_keys(grid) if key != own_key]
+        by_value = grid["point_attributes"].transpose(dim, ...).values.reshape(grid.sizes[dim], -1)
+        firsts = (next(filter(None, map(json.loads, texts)), {}) for texts in by_value)
+        configs = (each.get("evaluation_config", each.get("config", "{}")) for each in firsts)
+        words = [describe_test(json.loads(config), unsaid) for config in configs]
+        if all(words) and len(set(words)) == len(words) and "$" not in "".join(words):
+            grid = grid.assign_coords({dim: (dim, words, grid[dim].attrs | {WORDS: "test"})})
+    return grid
+
+
+def _heat_map_dimensions(variable: xr.DataArray, swept: list[str]) -> list[Hashable]:
+    along = [dim for dim in (*_POSITIONS, "step") if dim in variable.dims]
+    swept = [dim for dim in swept if dim in variable.dims]
+    return list(dict.fromkeys([*along, *swept, *variable.dims]))
 
 
 def _notes(grid: xr.Dataset, name: str) -> list[str]:
@@ -75,8 +172,6 @@ def _notes(grid: xr.Dataset, name: str) -> list[str]:
             differs = len(np.unique(counts[counts > 0])) > 1
             notes.append(f"mean over {dim}" + differs * ", whose range differs between points")
         notes += notes_on_means(grid, [name])
-    if "diverged" in grid and grid["diverged"].any():
-        notes.append("runs that diverged are not drawn")
-    if np.isinf(grid[name]).any():
+    if _has_infinite(grid[name]):
         notes.append("infinite values are not drawn")
     return notes

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from engine.core.errors import InputError
 from iclbayes.plotting.style import (
     CANVAS,
+    PER_DIMENSION,
     colour_bar,
     flagged,
     interval,
@@ -20,17 +21,22 @@ from iclbayes.plotting.style import (
 )
 from iclbayes.plotting.sweep_labels import (
     MAX_FACETS,
+    captions,
     dimension_name,
     evenly_spaced,
     fix_others,
-    label_x,
+    is_category,
     note_on_thinning,
     spans_decades,
-    tick_labels,
-    value_text,
+    value_texts,
+    variable_in_words,
 )
+from iclbayes.plotting.swept_axis import label_in_turn
 
 _MAX_NUMBERED_CELLS = 81
+_MIN_NUMBERED_INCHES = 0.31  # The width of a cell that its numbers fit in.
+_MAX_LABELLED_ROWS = 8
+_MIN_PANEL_INCHES = 2.4
 _FLAG_NOTES = {
     "_at_end": "hatched: may lie outside the range of k",
     "_unreliable": "rings: dominated by rare prompts",
@@ -42,21 +48,26 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
     if len(dims) < 2:
         raise InputError(f"a heat map of {name} needs two dimensions; draw curves instead")
     across, up, by_panel = (*dims, None)[:3]
-    result, title = fix_others(result, [name], [across, up, by_panel])
+    result, title = fix_others(result, name, [across, up, by_panel])
     shown = evenly_spaced(result.sizes[by_panel], MAX_FACETS) if by_panel else [0]
     parts = [result.isel({by_panel: index}) if by_panel else result for index in shown]
     parts = [part.transpose(up, across, ...) for part in parts]
-    is_numbered = parts[0][name].size <= _MAX_NUMBERED_CELLS
+    size = CANVAS.get().size
+    most = int(np.clip(size[0] // _MIN_PANEL_INCHES, 1, 3)) if size else 3
+    inches = 0.6 * (size[0] / min(len(shown), most) if size else 4.8 if len(shown) == 1 else 3.5)
+    has_room = inches / result.sizes[across] >= _MIN_NUMBERED_INCHES
+    is_numbered = has_room and parts[0][name].size <= _MAX_NUMBERED_CELLS
     notes = [title, note_on_thinning(result, by_panel, shown)]
-    layers = {result[name].attrs.get("long_name", name): [part[name] for part in parts]}
+    label = variable_in_words(result, name) + " / $d$" * (PER_DIMENSION in result[name].attrs)
+    layers = {label: [part[name] for part in parts]}
     if interval(result, name) and is_numbered:
         notes.append("small: the 95% interval")
     elif widths := [ends[1] - ends[0] for part in parts if (ends := interval(part, name))]:
         notes.append(f"95% intervals are up to {_cell_text(np.nanmax(widths))} wide")
         if not CANVAS.get().axes:  # The caller's axes leave no room for more panels.
             layers["width of the 95% interval"] = widths
-    rows, columns = -(-len(shown) // 3), min(len(shown), 3)
-    shape = (1, len(layers)) if len(shown) == 1 else (rows * len(layers), columns)
+    rows, columns = -(-len(shown) // most), min(len(shown), most)
+    shape = (1, len(layers)) if len(shown) == 1 < most else (rows * len(layers), columns)
     figure, grid = panels(*shape, 3.2, 3.5 if len(layers) == 1 else 4.2)
     blocks = grid.reshape(len(layers), -1)
     for block, (label, arrays) in zip(blocks, layers.items(), strict=True):
@@ -67,19 +78,9 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
             image = axes.imshow(
                 cells, origin="lower", aspect="auto", interpolation="nearest", **scale
             )
-            label_x(
-                axes,
-                result[across].rename(""),
-                dimension_name(result, across),
-                tick_labels(result, across),
-            )
-            axes.set_yticks(*tick_labels(result, up))
-            axes.set_ylabel(dimension_name(result, up))
-            axes.set_title(
-                f"{dimension_name(result, by_panel)} = {value_text(result, by_panel, index)}"
-                if by_panel
-                else ""
-            )
+            label_in_turn(axes, result, across, inches)
+            _label_rows(axes, result, up)
+            axes.set_title(captions(result, by_panel)[index] if by_panel else "")
             axes.grid(False)
         colour_bar(image, block, textwrap.fill(label, 40))
     for part, axes in zip(parts, blocks[0], strict=False):
@@ -91,6 +92,13 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
             notes.append(note)
     figure.suptitle("; ".join(filter(None, notes)), wrap=True)
     return figure
+
+
+def _label_rows(axes: Axes, result: xr.Dataset, dim: Hashable) -> None:
+    size, texts = result.sizes[dim], value_texts(result, dim)
+    shown = evenly_spaced(size, size if is_category(result, dim) else _MAX_LABELLED_ROWS)
+    axes.set_yticks(shown, [texts[index] for index in shown])
+    axes.set_ylabel(dimension_name(result, dim))
 
 
 def _colour_scale(values: xr.DataArray) -> dict[str, Any]:
@@ -127,7 +135,7 @@ def _number_cells(axes: Axes, panel: xr.Dataset, name: str) -> None:
             low, high = (float(end.values[place]) for end in ends)
             span = f"{_cell_text(low)}-{_cell_text(high)}"
             text = span if f"{name}_high" in panel else f"±{_cell_text((high - low) / 2)}"
-            axes.text(column, row - 0.05, text, va="top", size=4.5, **style)
+            axes.text(column, row - 0.05, text, va="top", size=6, **style)
 
 
 def _cell_text(value: float) -> str:

@@ -1,38 +1,74 @@
-"""The swept dimensions in a plot: their names, their ticks, and which values are shown."""
+"""The swept dimensions in a plot: their names in words, their values, and which are shown."""
 
-from collections.abc import Hashable
+import os.path
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 
 from iclbayes.plotting.predictors import in_words
-from iclbayes.plotting.style import (
-    count_axis,
-    short_number,
-)
+from iclbayes.plotting.style import as_text, short_number
 
 MAX_FACETS = 6
-_MAX_TICKS = 6
-_WORDS = {
-    "delta": r"$\delta$",
-    "delta_mu": r"$\delta_\mu$",
-    "delta_w": r"$\delta_w$",
+PREDICTOR_DIMS = "predictor", "other", "reference"
+WORDS = "words"  # An attribute of a coordinate or a variable, which replaces its usual label.
+# By a swept key in full, or else by a coordinate's name.
+_KEYS = {
+    "prior.components": "components of the prior",
+    "prior.preset": "prior",
+    "prior.seed": "seed of the prior",
+    "prior.sparsity": "nonzero weights",
+    "prior.dim": "dimension $d$",
+    "prior.delta": r"task spread $\delta$",
+    "prior.delta_mu": r"input spread $\delta_\mu$",
+    "prior.delta_w": r"weight spread $\delta_w$",
+    "prior.sigma_mu": r"input spread $\sigma_\mu$",
+    "prior.sigma_w": r"weight spread $\sigma_w$",
+    "prior.sigma_x": r"input noise $\sigma_x$",
+    "prior.sigma_y": r"label noise $\sigma_y$",
+    "task.prior": "test tasks",
+    "task.prior.preset": "test tasks",
+    "task.scale": "scale of the shift",
+    "task.tau_x": r"test inputs' noise $\tau_x$",
+    "markov.chains": "chains in the pool",
+    "markov.alpha": r"concentration $\alpha$",
+    "markov.seed": "seed of the pool",
+    "urns.urns": "urns in the pool",
+    "urns.alpha": r"concentration $\alpha$",
+    "urns.seed": "seed of the pool",
+    "network.width": "network width",
+    "network.heads": "attention heads",
+    "network.feed_forward": "feed-forward width",
+    "training.steps": "training steps",
+    "data.length": "training length",
+    "length": "prompt length",
     "k": "$k$",
-    "dim": "$d$",
     "step": "training step",
+    "n_examples": "examples $n$",
+}
+_VARIABLES = {
     "learning_risk": "task-learning risk",
     "retrieval_risk": "task-retrieval risk",
-    "checkpoint_gap": "gap to Bayes",
-    "checkpoint_mean_gap": "mean gap to Bayes",
-    "mean_gap": "mean gap to Bayes",
-    "mean_learning_risk": "task-learning risk",
-    "mean_retrieval_risk": "task-retrieval risk",
+    "learning_excess": "task-learning risk over Bayes's",
+    "retrieval_excess": "task-retrieval risk over Bayes's",
+    "excess_loss": "loss over Bayes's",
     "kl": "KL(truth, prediction)",
-    "mean_kl": "KL(truth, prediction)",
+    "reverse_kl": "KL(prediction, truth)",
+    "excess_kl": "KL over Bayes's",
+    "val_loss": "validation loss",
+    "mixture_weight": "weight in the mixture",
+    "mixture_unexplained": "share that the mixture leaves",
+    "true_member_posterior": "posterior of the true member",
     "best_k": "best $k$ for retrieval",
     "peak_k": "$k$ of the learning risk's peak",
 }
+_VALUES = {
+    "architecture": {"transformer": "Transformer", "lstm": "LSTM"},
+    "pool": {"seen": "the pool's members", "new": "new members"},
+}
+# The values of these say what they are, so a panel's title needs no "preset = ".
+_SELF_EXPLAINING = (*PREDICTOR_DIMS, "architecture", "preset", "test", "pool", "network", "run")
 
 
 def keys_of(result: xr.Dataset, dim: Hashable) -> list[Hashable]:
@@ -41,20 +77,75 @@ def keys_of(result: xr.Dataset, dim: Hashable) -> list[Hashable]:
     return [name for name in along if name != dim] or [dim]
 
 
+def full_key(result: xr.Dataset, name: Hashable) -> str:
+    """The config's key behind a swept coordinate, such as `prior.dim`."""
+    return str(result[name].attrs.get("long_name", name))
+
+
+def is_category(result: xr.Dataset, dim: Hashable) -> bool:
+    """Whether nothing lies between its values, so that no line may join them."""
+    return any(
+        result[key].dtype.kind not in "fiu" or full_key(result, key).split(".")[-1] == "seed"
+        for key in keys_of(result, dim)
+    )
+
+
 def dimension_name(result: xr.Dataset, dim: Hashable) -> str:
-    return ", ".join(map(key_in_words, keys_of(result, dim)))
+    return ", ".join(_key_in_words(result, key) for key in keys_of(result, dim))
 
 
-def key_in_words(name: Hashable) -> str:
-    return _WORDS.get(str(name), str(name).replace("_", " "))
+def _key_in_words(result: xr.Dataset, key: Hashable) -> str:
+    known = result[key].attrs.get(WORDS) or _KEYS.get(full_key(result, key)) or _KEYS.get(str(key))
+    return known or as_text(str(key).replace("_", " "))
 
 
-def _text(value: Any) -> str:
-    return short_number(value) if isinstance(value, float) else in_words(value)
+def with_pool_size(result: xr.Dataset, problem: str) -> xr.Dataset:
+    """The components of a prior are tasks, if the problem's description calls it a pool."""
+    if "pool" not in problem:
+        return result
+    sizes = [key for key in result.coords if full_key(result, key) == "prior.components"]
+    words = {WORDS: "tasks in the pool"}
+    return result.assign_coords({key: result[key].assign_attrs(words).variable for key in sizes})
 
 
-def value_text(result: xr.Dataset, dim: Hashable, index: int) -> str:
-    return ", ".join(_text(result[key][index].item()) for key in keys_of(result, dim))
+def architecture_in_words(name: str) -> str:
+    return _texts("architecture", [name])[0]
+
+
+def variable_in_words(result: xr.Dataset, name: str) -> str:
+    plain = name.removeprefix("checkpoint_").removeprefix("mean_")
+    return result[name].attrs.get(WORDS) or _VARIABLES.get(plain, plain.replace("_", " "))
+
+
+def value_texts(result: xr.Dataset, dim: Hashable) -> list[str]:
+    columns = [_texts(key, result[key].values.ravel().tolist()) for key in keys_of(result, dim)]
+    return [", ".join(row) for row in zip(*columns, strict=True)]
+
+
+def _texts(key: Hashable, values: list[Any]) -> list[str]:
+    if key == "run" and len(values) > 1:  # Their folders differ only in their last parts.
+        shared = os.path.commonprefix([str(value) for value in values])
+        values = [str(value)[shared.rfind(os.sep) + 1 :] for value in values]
+    if key in PREDICTOR_DIMS:
+        return [in_words(value) for value in values]
+    if all(isinstance(value, float) for value in values):
+        short = [short_number(value) for value in values]
+        return short if len(set(short)) == len(set(values)) else [f"{v:.10g}" for v in values]
+    return [_VALUES.get(str(key), {}).get(value) or as_text(value) for value in values]
+
+
+def is_self_explaining(result: xr.Dataset, dim: Hashable) -> bool:
+    keys = keys_of(result, dim)
+    return all(key in _SELF_EXPLAINING or result[key].attrs.get(WORDS) == "test" for key in keys)
+
+
+def captions(result: xr.Dataset, dim: Hashable) -> list[str]:
+    """For each value, words that stand alone in a title or a legend."""
+    texts = value_texts(result, dim)
+    if is_self_explaining(result, dim):
+        return texts
+    is_text = any(result[key].dtype.kind in "UO" for key in keys_of(result, dim))
+    return [f"{dimension_name(result, dim)}{': ' if is_text else ' = '}{text}" for text in texts]
 
 
 def evenly_spaced(size: int, most: int) -> list[int]:
@@ -67,36 +158,15 @@ def note_on_thinning(result: xr.Dataset, dim: Hashable | None, shown: list[int])
     return f"{len(shown)} of {result.sizes[dim]} values of {dimension_name(result, dim)}"
 
 
-def fix_others(
-    result: xr.Dataset, names: list[str], kept: list[Hashable]
-) -> tuple[xr.Dataset, str]:
+def fix_others(result: xr.Dataset, name: str, kept: Sequence[Hashable]) -> tuple[xr.Dataset, str]:
     """Fix each dimension that the plot cannot show at one value, and describe those values."""
-    others = {dim: -1 if dim == "k" else 0 for dim in result[names[0]].dims if dim not in kept}
+    others = {dim: -1 if dim == "k" else 0 for dim in result[name].dims if dim not in kept}
     result = result.isel(others)
-    scalars = {str(name): c.item() for name, c in result[names[0]].coords.items() if not c.dims}
-    return result, ", ".join(f"{key_in_words(k)} = {_text(v)}" for k, v in scalars.items())
+    fixed = [key for key, values in result[name].coords.items() if not values.dims]
+    return result, ", ".join(captions(result, key)[0] for key in fixed)
 
 
-def tick_labels(result: xr.Dataset, dim: Hashable) -> tuple[list[int], list[str]]:
-    places = evenly_spaced(result.sizes[dim], _MAX_TICKS)
-    return places, [value_text(result, dim, index) for index in places]
-
-
-def label_x(axes: Axes, values: xr.DataArray, name: str, ticks: Any) -> None:
-    if values.name == "k":
-        return count_axis(axes, values)
-    if values.name == "step" and not ticks:
-        return count_axis(axes, values, name, log=True)
-    if ticks:
-        axes.set_xticks(*ticks, rotation=30 if max(map(len, ticks[1])) > 6 else 0)
-    else:
-        axes.xaxis.set_gid("numbers")
-        if spans_decades(values) and values.min() > 0:
-            axes.set_xscale("log")
-    axes.set_xlabel(name)
-    return None
-
-
-def spans_decades(values: xr.DataArray) -> bool:
-    positive = values.values[values.values > 0]
-    return bool(positive.size and not (values < 0).any() and positive.max() > 30 * positive.min())
+def spans_decades(values: xr.DataArray, ratio: float = 30) -> bool:
+    positive = np.asarray(values.values[values.values > 0])
+    is_wide = positive.size and positive.max() > ratio * positive.min()
+    return bool(is_wide and not (values < 0).any())
