@@ -28,7 +28,7 @@ from iclbayes.plotting.adjustments import (
     set_scales,
     use_callers_colours,
 )
-from iclbayes.plotting.by_test import NO_FLOOR, draw_tests, drawing_on, has_matched
+from iclbayes.plotting.by_test import NO_FLOOR, draw_tests, drawing_on, note_on_floor
 from iclbayes.plotting.selection import (
     selected,
     with_dimensions,
@@ -36,7 +36,6 @@ from iclbayes.plotting.selection import (
     without_joined_dimensions,
 )
 from iclbayes.plotting.style import Canvas, legend_entries, paper_style, save_figure
-from iclbayes.plotting.titles import title_of
 from iclbayes.result_kinds import kind_of
 
 _Scale = Choice[Literal["linear", "log"]]
@@ -115,8 +114,8 @@ def plot(
         raise InputError(f"divide_by_d: applies to regression's risks, and this is a {subject}")
     dataset = with_current_variables(with_dimensions(dataset, kind.dims))
     dataset = selected(dataset, select or {})
-    is_floorless = has_matched(dataset)
-    dataset = dataset.assign_attrs(has_matched=1) if is_floorless else dataset
+    if name == "grid" and (note := note_on_floor(dataset)):  # `predictors` may drop `matched`.
+        dataset = dataset.assign_attrs({NO_FLOOR: note})
     if predictors is not None:
         dataset = with_predictors(dataset, predictors)
     if divide_by_d:
@@ -145,8 +144,6 @@ def plot(
                     f"select: the plot of a {name} needs more than that slice"
                 ) from None
             raise InputError(f"{source}: not a complete {name} result: {missing.args[0]}") from None
-        if is_floorless and "bayes" in dataset["predictor"] and not kind.is_swept:
-            figure.suptitle(title_of(figure.get_suptitle(), NO_FLOOR), wrap=True)
         panels = canvas.axes or figure.axes
         set_scales(panels, xscale, yscale)
         if divide_by_d:

@@ -9,11 +9,12 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.errors import InputError
+from iclbayes.plotting.page import PaperFigure, add_legend
 from iclbayes.plotting.predictors import MATCHED
-from iclbayes.plotting.style import CANVAS, Canvas, as_text, legend
+from iclbayes.plotting.style import CANVAS, Canvas, as_text
 
 Draw = Callable[[xr.Dataset], Figure]
-NO_FLOOR = "Bayes is the training prior's, and is no floor in a test that has its own"
+NO_FLOOR = "no_floor"  # An attribute for the title of a swept result: see `note_on_floor`.
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
     """Give each test a subfigure, or its share of the caller's axes. One Axes gets the first."""
     canvas, names = CANVAS.get(), result["test"].values.tolist()
     if len(names) == 1 or len(canvas.axes) == 1:
-        return _draw_test(result.isel(test=[0]), names[0], draw, canvas)
+        return _draw_test(result, names[0], draw, canvas)
     if canvas.axes:
         share, spare = divmod(len(canvas.axes), len(names))
         if spare:
@@ -38,15 +39,18 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
             axes = canvas.axes[index * share : (index + 1) * share]
             unused = _draw_test(result, name, draw, Canvas(axes))
         return unused
-    figure = Figure(canvas.size or _natural_size(result, draw), layout="constrained")
+    figure = PaperFigure(_size(result, draw, canvas))
     for name, part in zip(names, figure.subfigures(len(names)), strict=True):
         _draw_test(result, name, draw, canvas._replace(figure=part))
     _merge_legends(figure)
     return figure
 
 
-def _natural_size(result: xr.Dataset, draw: Draw) -> tuple[float, float]:
-    width, height = _draw_test(result, result["test"].values[0], draw, Canvas()).get_size_inches()
+def _size(result: xr.Dataset, draw: Draw, canvas: Canvas) -> tuple[float, float]:
+    """Unless the caller gave a height, each test gets that of a figure of its own."""
+    if canvas.size and canvas.size[1]:
+        return canvas.size[0], canvas.size[1]
+    width, height = _draw_test(result, result["test"].values[0], draw, canvas).get_size_inches()
     return width, height * result.sizes["test"]
 
 
@@ -57,35 +61,34 @@ def _draw_test(result: xr.Dataset, name: str, draw: Draw, canvas: Canvas) -> Any
         first = canvas.axes[0]
         first.set_title("\n".join(filter(None, (as_text(name), first.get_title()))))
     else:
-        figure.suptitle(f"{as_text(name)}: {figure.get_suptitle()}", wrap=True)
+        figure.suptitle(f"{as_text(name)}: {figure.get_suptitle()}")
     return figure
 
 
 def one_test(result: xr.Dataset, name: str) -> xr.Dataset:
     """A test's slice, as if it had been the only one: its config gives the prompts."""
     part = result.sel(test=name, drop=True)
-    if result.sizes["test"] == 1 and MATCHED in part["predictor"] and not has_matched(part):
-        part = part.drop_sel({dim: MATCHED for dim in part.indexes if MATCHED in part.indexes[dim]})
     config = json.loads(result.attrs.get("tests", "{}")).get(name)
     key = "evaluation_config" if "comparison" in result.attrs["kind"] else "config"
     return part if config is None else part.assign_attrs({key: json.dumps(config)})
 
 
-def has_matched(result: xr.Dataset) -> bool:
-    """Whether some test here has a Bayes of its own."""
-    if "test" not in result.coords and "tests" not in result.attrs:
-        return False
-    if MATCHED not in result.indexes.get("predictor", ()):
-        return False
-    scores = (each for each in result.values() if "predictor" in each.dims and each.dtype == float)
-    return any(each.sel(predictor=MATCHED).notnull().any() for each in scores)
+def note_on_floor(result: xr.Dataset) -> str:
+    """A clause for a grid's title, if some of its tests have a Bayes of their own."""
+    if "test" not in result.dims or MATCHED not in result["predictor"]:
+        return ""
+    scores = result["mean_gap"].sel(predictor=MATCHED)
+    applies = scores.notnull().any([dim for dim in scores.dims if dim != "test"])
+    tests = ", ".join(map(as_text, result["test"].values[applies.values]))
+    return tests and f"the training prior's Bayes is no floor in {tests}"
 
 
 def _merge_legends(figure: Figure) -> None:
-    """Replace the subfigures' legends with one, for the curves that any of them names."""
-    named = {t.get_text() for part in figure.subfigs for box in part.legends for t in box.texts}
-    for part in figure.subfigs:
-        part.legends.clear()
-    sources = [axes for axes in figure.axes if axes.get_legend() is None]
-    if named:
-        legend(figure, *sources)
+    """Replace the subfigures' legends with one. One that fills a vacant panel stays."""
+    entries = {}
+    for box in [box for part in figure.subfigs for box in part.legends if box.get_in_layout()]:
+        labels = (text.get_text().replace("\n", " ") for text in box.get_texts())
+        entries |= dict(zip(labels, box.legend_handles, strict=True))
+        box.remove()
+    if entries:
+        add_legend(figure, entries)

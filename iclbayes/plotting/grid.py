@@ -12,22 +12,21 @@ from engine.core.config.schema import checked
 from engine.core.errors import InputError, unknown
 from engine.core.gather import grid_dimensions
 from engine.core.means import notes_on_means
-from iclbayes.averages.seeds import seed_dimensions
+from iclbayes.averages.seeds import seed_dimensions, swept_keys
 from iclbayes.plotting.by_test import NO_FLOOR
 from iclbayes.plotting.grid_layout import is_test, layout_of
 from iclbayes.plotting.grid_predictors import shown_predictors
 from iclbayes.plotting.heat_maps import heat_maps
-from iclbayes.plotting.predictors import in_words, predictor_styles
+from iclbayes.plotting.predictors import in_words
 from iclbayes.plotting.style import with_uncertainty
 from iclbayes.plotting.sweep import Style
 from iclbayes.plotting.sweep_labels import (
     WORDS,
     architecture_in_words,
-    is_category,
     keys_of,
     with_pool_size,
 )
-from iclbayes.plotting.swept_curves import curves
+from iclbayes.plotting.swept_curves import curves, marks_of
 from iclbayes.plotting.swept_titles import note_on_repeats, notes_on_runs, titled, varying_keys
 from iclbayes.plotting.titles import describe_problem, describe_test, title_of
 
@@ -45,20 +44,23 @@ def draw(
     result, name = _chosen(result, headline, variable)
     points = [each for text in result["point_attributes"].values.flat if (each := json.loads(text))]
     bayes = points[0].get("bayes", "bayes") if points else "bayes"
-    problem, subject = _subject(result, points)
+    problem, subject, said = _subject(result, points)
     whole, notes = result, _notes(result, name)
     result = _with_tests_in_words(with_pool_size(result, problem))
-    result = with_uncertainty(result, name)
-    result[name] = (
-        result[name].where(~np.isinf(result[name])) if _has_infinite(result[name]) else result[name]
-    )
+    result = with_uncertainty(result, name).drop_vars(said, errors="ignore")
+    if _has_infinite(result[name]):
+        result[name] = result[name].where(np.isfinite(result[name]))
     if name.endswith("gap"):
         result[name] = result[name].assign_attrs({WORDS: _gap_in_words(whole, name, bayes)})
-    styles = predictor_styles(["model"]) if name.startswith("checkpoint_") else None
+    styles = None
     if "predictor" in result[name].dims:
         result, styles, left_out = shown_predictors(result, name, bayes)
-        notes += [left_out, NO_FLOOR if "has_matched" in result.attrs and bayes in styles else ""]
-    numbers = [dim for dim in result[name].dims if result[dim].dtype.kind in "fiu"]
+        notes += [left_out, result.attrs.get(NO_FLOOR, "") if bayes in styles else ""]
+    numbers = [
+        dim
+        for dim in result[name].dims
+        if result.sizes[dim] > 1 and result[dim].dtype.kind in "fiu"
+    ]
     result = result.sortby(numbers)
     lone = [dim for dim, size in result.sizes.items() if size == 1]
     is_one_number = len(lone) == len(result.sizes)
@@ -68,12 +70,15 @@ def draw(
         return titled(figure, subject, *notes, *notes_on_runs(whole, name, ""))
     if (layout := layout_of(result, name, swept, seeds, style == "facets")) is None:
         raise InputError(f"{name} is one number here, so there is nothing to draw")
-    if "predictor" not in result.dims:
-        if layout.colour is None:  # The legend names it.
-            result = result.drop_vars("predictor", errors="ignore")
-        elif name.endswith("model_gap"):
-            result["predictor"].attrs[WORDS] = "reference"
-    marks = "bars" if is_category(result, layout.across) else "bands"
+    if "predictor" in result.coords and "predictor" not in result.dims:
+        lone_predictor = result["predictor"].item()
+        if layout.colour is None or lone_predictor == "model":  # The legend or the title names it.
+            result = result.drop_vars("predictor")
+        if styles and lone_predictor == "model":
+            styles["model"]["label"] = None
+    if styles and name.endswith("model_gap") and layout.colour != layout.across:
+        styles = {each: look | {"label": f"to {look['label']}"} for each, look in styles.items()}
+    marks = marks_of(result, layout)
     notes += [note_on_repeats(result, layout.repeats), *notes_on_runs(whole, name, marks)]
     return titled(curves(result, [name], layout, styles), subject, *notes)
 
@@ -113,27 +118,33 @@ def _is_one_position(variable: xr.DataArray) -> bool:
 def _gap_in_words(grid: xr.Dataset, name: str, bayes: str) -> str:
     is_regression = "k" in grid.dims or grid["position"].min() == 0
     gap = "mean squared gap" if is_regression else "KL gap"
-    if name.endswith("model_gap"):
-        return f"{gap} to the network"
-    return gap if "pairwise" in name else f"{gap} to {in_words(bayes)}"
+    return gap if name.endswith(("model_gap", "pairwise_gap")) else f"{gap} to {in_words(bayes)}"
 
 
-def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str]:
-    """The problem in words, and the title's first line. They say only what all points share."""
+def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str, list[str]]:
+    """The problem in words, the title's first line, and the coordinates whose value it gives."""
     if not points:
-        return "", "Every run diverged"
-    unsaid = varying_keys(grid)
+        return "", "Every run diverged", []
     # A sweep's points differ only in its keys. Runs that were compared may differ in anything.
-    sample = points[:1] if unsaid and {"run", "network"}.isdisjoint(grid.dims) else points
+    sample = points[:1] if "sweep" in json.loads(grid.attrs["config"]) else points
     configs = [json.loads(each.get("evaluation_config", each["config"])) for each in sample]
-    problem = _shared(describe_problem(config, unsaid) for config in configs)
-    test = "" if "test" in grid.dims else _shared(describe_test(c, unsaid) for c in configs)
+
+    def described(unsaid: list[str]) -> tuple[str, str]:
+        problem = _shared(describe_problem(each, unsaid) for each in configs)
+        test = _shared(describe_test(each, unsaid) for each in configs)
+        return problem, "" if "test" in grid.dims else test
+
+    lone = (dim for dim in grid_dimensions(grid) if grid.sizes[dim] == 1)
+    fixed = {name: key for dim in lone for name, key in swept_keys(grid, dim).items()}
+    unsaid = [key for key in varying_keys(grid) if key not in fixed.values()]
+    problem, test = described(unsaid)
+    said = [name for name, key in fixed.items() if described([*unsaid, key]) != (problem, test)]
     who = "predictors"
     if "comparison" in grid.attrs["point_kind"]:
         networks = (json.loads(each["config"]).get("network", {}) for each in points)
         names = (architecture_in_words(each.get("architecture", "")) for each in networks)
         who = _shared(names) or "networks"
-    return problem, title_of(f"{who} on {problem}" if problem else who, test)
+    return problem, title_of(f"{who} on {problem}" if problem else who, test), said
 
 
 def _shared(texts: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ _MAX_CURVES_IN_TWO_STYLES = 4
 def layout_of(
     result: xr.Dataset, name: str, swept: Sequence[str], seeds: Sequence[str], has_rows: bool
 ) -> Layout | None:
-    """A swept key goes across, predictors get colours, and tests get panels. None for one number."""
+    """A swept key goes across, predictors get colours and tests get panels. A number gets None."""
     dims = [dim for dim in (*swept, *result[name].dims) if dim in result[name].dims]
     left: list[Hashable] = list(dict.fromkeys(dims))
 
@@ -46,7 +46,7 @@ def layout_of(
     line_style = None
     few = [dim for dim in left if result.sizes[dim] <= len(LINE_STYLES)]
     few.sort(key=lambda dim: (not is_category(result, dim), result.sizes[dim]))
-    if few and across != colour:
+    if few:
         count = result.sizes[few[0]] * result.sizes.get(colour, 1)
         is_clear = is_category(result, few[0]) and count <= _MAX_CURVES_IN_TWO_STYLES
         if is_clear or len(left) > 1 or not has_rows:

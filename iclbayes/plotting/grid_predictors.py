@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from iclbayes.plotting.by_test import NO_FLOOR
 from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
 from iclbayes.plotting.sweep_labels import value_texts
 
@@ -16,9 +17,9 @@ _ROUNDING = 1e-20  # A squared gap below it is two routes to one prediction.
 def shown_predictors(
     result: xr.Dataset, name: str, bayes: str
 ) -> tuple[xr.Dataset, dict[str, dict[str, Any]], str]:
-    """The result with one predictor for each distinct curve, their styles, and a note on the rest."""
+    """Keep one predictor for each distinct curve. Also return their styles, and a note."""
     names = result["predictor"].values.tolist()
-    has_matched = MATCHED in names or result.attrs.get("has_matched")
+    has_matched = MATCHED in names or NO_FLOOR in result.attrs
     styles = predictor_styles([*names, MATCHED] if has_matched else names, bayes)
     values = {each: result[name].sel(predictor=each) for each in names}
     kept = [each for each in names if values[each].notnull().any()] or names
@@ -34,7 +35,7 @@ def shown_predictors(
         equals = (_equal(result, values[each], values[other], other) for other in rest)
         styles[each]["label"] = "".join([styles[each]["label"], *equals])
     hidden = ", ".join(in_words(each) for each in zeros if each != bayes)
-    note = hidden and f"no gap, and not drawn: {hidden}"
+    note = hidden and f"not drawn, as the gap is 0: {hidden}"
     return result.sel(predictor=list(groups)), {each: styles[each] for each in groups}, note
 
 
@@ -43,7 +44,7 @@ def _is_zero(values: xr.DataArray) -> bool:
 
 
 def _coinciding(curves: dict[str, xr.DataArray], bayes: str) -> dict[str, list[str]]:
-    """For each curve to draw, the later ones that it would hide. Bayes's comes first of its like."""
+    """For each curve to draw, the others that it would hide. Bayes hides any that equal it."""
     groups: dict[str, list[str]] = {}
     for name in sorted(curves, key=lambda each: (each != bayes, each == MATCHED)):
         twin = next((each for each in groups if _covers(curves[each], curves[name])), None)
@@ -66,7 +67,7 @@ def _equal(result: xr.Dataset, first: xr.DataArray, second: xr.DataArray, name: 
     if not is_lacking.any():
         return f" = {in_words(name)}"
     if "test" not in second.dims:
-        return f" (at some points, {in_words(name)})"
+        return f" (= {in_words(name)} at some points)"
     applies = second.notnull().any([dim for dim in second.dims if dim != "test"]).values
     tests = ", ".join(np.array(value_texts(result, "test"))[applies])
-    return f" (in {tests}, {in_words(name)})"
+    return f" (= {in_words(name)} in {tests})"

@@ -1,6 +1,5 @@
 """A variable of a sweep as a heat map, with its intervals and its flags."""
 
-import textwrap
 from collections.abc import Hashable
 from typing import Any
 
@@ -32,6 +31,7 @@ from iclbayes.plotting.sweep_labels import (
     variable_in_words,
 )
 from iclbayes.plotting.swept_axis import label_in_turn
+from iclbayes.plotting.ticks import use_round_ticks
 
 _MAX_NUMBERED_CELLS = 81
 _MIN_NUMBERED_INCHES = 0.31  # The width of a cell that its numbers fit in.
@@ -61,14 +61,14 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
     label = variable_in_words(result, name) + " / $d$" * (PER_DIMENSION in result[name].attrs)
     layers = {label: [part[name] for part in parts]}
     if interval(result, name) and is_numbered:
-        notes.append("small: the 95% interval")
+        notes.append("under each value: its 95% interval")
     elif widths := [ends[1] - ends[0] for part in parts if (ends := interval(part, name))]:
         notes.append(f"95% intervals are up to {_cell_text(np.nanmax(widths))} wide")
         if not CANVAS.get().axes:  # The caller's axes leave no room for more panels.
             layers["width of the 95% interval"] = widths
     rows, columns = -(-len(shown) // most), min(len(shown), most)
     shape = (1, len(layers)) if len(shown) == 1 < most else (rows * len(layers), columns)
-    figure, grid = panels(*shape, 3.2, 3.5 if len(layers) == 1 else 4.2)
+    figure, grid = panels(*shape, 3.2, 3.5 if len(layers) == 1 else 4.2, may_stack=False)
     blocks = grid.reshape(len(layers), -1)
     for block, (label, arrays) in zip(blocks, layers.items(), strict=True):
         scale = _colour_scale(xr.DataArray(np.array(arrays, float)))
@@ -82,7 +82,9 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
             _label_rows(axes, result, up)
             axes.set_title(captions(result, by_panel)[index] if by_panel else "")
             axes.grid(False)
-        colour_bar(image, block, textwrap.fill(label, 40))
+        colour_bar(image, block, label)
+        if "norm" in scale:
+            use_round_ticks(block[0].figure.axes[-1].yaxis)
     for part, axes in zip(parts, blocks[0], strict=False):
         _mark_flags(axes, part, name, is_numbered)
         if is_numbered:
@@ -90,7 +92,7 @@ def heat_maps(result: xr.Dataset, name: str, swept: list[Hashable]) -> Figure:
     for ending, note in _FLAG_NOTES.items():
         if any(flagged(part, name, ending).any() for part in parts):
             notes.append(note)
-    figure.suptitle("; ".join(filter(None, notes)), wrap=True)
+    figure.suptitle("; ".join(filter(None, notes)))
     return figure
 
 
@@ -131,10 +133,10 @@ def _number_cells(axes: Axes, panel: xr.Dataset, name: str) -> None:
         axes.text(
             column, row, _cell_text(value), va="bottom" if ends else "center", size=7, **style
         )
-        if ends:
+        if ends and not np.isnan(ends[0].values[place]):
             low, high = (float(end.values[place]) for end in ends)
             span = f"{_cell_text(low)}-{_cell_text(high)}"
-            text = span if f"{name}_high" in panel else f"±{_cell_text((high - low) / 2)}"
+            text = f"±{_cell_text((high - low) / 2)}" if f"{name}_stderr" in panel else span
             axes.text(column, row - 0.05, text, va="top", size=6, **style)
 
 

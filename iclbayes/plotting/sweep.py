@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Hashable
-from typing import Literal
+from typing import Any, Literal
 
 import xarray as xr
 from matplotlib.figure import Figure
@@ -12,12 +12,13 @@ from engine.core.config.schema import checked
 from engine.core.config.value_types import Choice
 from engine.core.errors import InputError, unknown
 from engine.core.moments import Z_95
+from engine.regression.config.resolve import load_prior
 from engine.regression.risk.summary import summarize
 from iclbayes.averages.seeds import seed_dimensions
 from iclbayes.plotting.heat_maps import heat_maps
 from iclbayes.plotting.style import PER_DIMENSION, marked_as_divided
-from iclbayes.plotting.sweep_labels import MAX_FACETS, is_category, with_pool_size
-from iclbayes.plotting.swept_curves import Layout, curves
+from iclbayes.plotting.sweep_labels import MAX_FACETS, with_pool_size
+from iclbayes.plotting.swept_curves import Layout, curves, marks_of
 from iclbayes.plotting.swept_titles import note_on_repeats, notes_on_runs, titled, varying_keys
 from iclbayes.plotting.titles import describe_problem, describe_test, title_of
 
@@ -54,9 +55,9 @@ def draw(result: xr.Dataset, style: str | None = None, variable: str | None = No
         default = "best_k" if "best_k" in result and len(swept) > 1 else "retrieval_risk"
         figure = heat_maps(result, variable or default, [*swept, *seeds])
         return titled(figure, subject, *notes_on_runs(whole, variable or default, ""))
-    names = [variable] if variable else list(_RISKS)
+    names = [variable] if variable else list(_RISKS[: 1 + _has_retrieval(result, config, unsaid)])
     layout = _layout(result, names[0], swept, style == "facets")._replace(repeats=seeds)
-    marks = "bars" if is_category(result, layout.across) else "bands"
+    marks = marks_of(result, layout)
     notes = note_on_repeats(result, seeds), *notes_on_runs(whole, names[0], marks)
     return titled(curves(result, names, layout), subject, *notes)
 
@@ -73,6 +74,13 @@ def _with_summary(result: xr.Dataset) -> xr.Dataset:
         for name in ("best_retrieval_risk", "peak_learning_risk"):
             summary[name] = marked_as_divided(summary[name])
     return result.assign(summary)
+
+
+def _has_retrieval(result: xr.Dataset, config: dict[str, Any], swept: list[str]) -> bool:
+    """A prior of one Gaussian leaves nothing to retrieve."""
+    may_change = {"prior.components", "prior.preset", "preset"}.intersection(swept)
+    has_centres = may_change or load_prior({"prior": config["prior"]}).components > 1
+    return bool(has_centres and result["retrieval_risk"].notnull().any())
 
 
 def _layout(result: xr.Dataset, name: str, swept: list[Hashable], has_rows: bool) -> Layout:

@@ -1,7 +1,7 @@
 """The swept dimensions in a plot: their names in words, their values, and which are shown."""
 
-import os.path
 from collections.abc import Hashable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -123,9 +123,8 @@ def value_texts(result: xr.Dataset, dim: Hashable) -> list[str]:
 
 
 def _texts(key: Hashable, values: list[Any]) -> list[str]:
-    if key == "run" and len(values) > 1:  # Their folders differ only in their last parts.
-        shared = os.path.commonprefix([str(value) for value in values])
-        values = [str(value)[shared.rfind(os.sep) + 1 :] for value in values]
+    if key == "run" and len(names := [PurePath(str(v)).name for v in values]) == len({*names}):
+        values = names  # Their folders' own names tell them apart.
     if key in PREDICTOR_DIMS:
         return [in_words(value) for value in values]
     if all(isinstance(value, float) for value in values):

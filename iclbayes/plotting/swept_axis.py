@@ -16,6 +16,7 @@ from iclbayes.plotting.style import count_axis
 from iclbayes.plotting.sweep_labels import (
     dimension_name,
     is_category,
+    is_self_explaining,
     keys_of,
     spans_decades,
     value_texts,
@@ -52,12 +53,12 @@ def label_across(axes: Axes, result: xr.Dataset, dim: Hashable, inches: float) -
 def label_in_turn(axes: Axes, result: xr.Dataset, dim: Hashable, inches: float) -> None:
     """Label the values at 0, 1, 2 and so on. Numbers may be skipped, but no name is."""
     texts = value_texts(result, dim)
-    axes.set_xlabel(dimension_name(result, dim))
+    axes.set_xlabel("" if is_self_explaining(result, dim) else dimension_name(result, dim))
     if all(result[key].dtype.kind in "fiu" for key in keys_of(result, dim)):
         return _tick_at(axes, range(len(texts)), texts)
     room = inches * _POINTS_PER_INCH / len(texts) - _ROOM_BETWEEN_LABELS
-    stacked = [text.replace(" ", "\n") for text in texts]
-    for labels in (texts, stacked):
+    for letters in range(max(map(len, texts)), 0, -1):
+        labels = [textwrap.fill(text, letters, break_long_words=False) for text in texts]
         if max(map(_label_width, labels)) <= room:
             axes.set_xticks(range(len(texts)), labels)
             return None
@@ -113,7 +114,7 @@ def _label_width(label: str) -> float:
     """In points."""
     font = FontProperties(size=rcParams["xtick.labelsize"])
     measure = text_to_path.get_text_width_height_descent
-    return max(measure(line, font, line.startswith("$"))[0] for line in label.split("\n"))
+    return max(measure(line, font, line.startswith("$"))[0] for line in label.splitlines() or "?")
 
 
 class _TicksThatFit(Locator):

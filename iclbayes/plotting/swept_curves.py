@@ -1,6 +1,6 @@
 """Curves of a swept result, with its dimensions spread over colours, line styles and panels."""
 
-import textwrap
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,17 +10,19 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from iclbayes.plotting.predictors import predictor_styles
+from iclbayes.plotting.predictors import MATCHED, predictor_styles
 from iclbayes.plotting.style import (
     CANVAS,
     COLOURS,
+    USERS_COLOURS,
     curve,
     interval,
-    legend_entries,
+    legend,
     log_y,
-    panels,
+    panel_list,
     with_uncertainty,
 )
 from iclbayes.plotting.sweep_labels import (
@@ -44,8 +46,10 @@ LINE_STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "v"))  # The dashes a
 _MAX_COLUMNS = 4
 _MIN_PANEL_INCHES = 1.45
 _Y_LABEL_INCHES = 0.7
-_NARROW_INCHES = 5.5  # Below it, a legend beside the panels would leave them too little room.
-_INCHES_PER_LETTER = 0.0078  # For each point of the font's size.
+_MAX_BARS = 24
+_SHARES = "weight", "accuracy", "posterior", "unexplained"
+_CATEGORY_COLOURS = *USERS_COLOURS, "0.4"  # None is that of a built-in predictor.
+_MAY_PLUNGE = "bayes", MATCHED, "discrete_mmse"  # Once they know the task, their errors vanish.
 _Look = dict[str, Any]
 
 
@@ -76,26 +80,35 @@ def curves(
     result, thinned = _thinned(result, layout)
     by_panel = [dim for dim in (layout.rows, *layout.columns) if dim is not None]
     places = list(product(*(range(result.sizes[dim]) for dim in by_panel), names))
-    rows, columns = _shape(len(places), result.sizes.get(layout.rows, 1))
-    width = 3.0 if layout.share_y else 3.5
-    figure, grid = panels(rows, columns, 2.8 if rows == 1 else 2.0, width, sharey=layout.share_y)
-    inches = figure.get_figwidth() / columns
-    inches -= _Y_LABEL_INCHES / columns if layout.share_y else _Y_LABEL_INCHES
-    looks = _looks(result, layout, predictors)
-    for axes, (*indexes, name) in zip(grid.flat, places, strict=False):
+    columns = _columns(len(places) // result.sizes.get(layout.rows, 1))
+    height, width = 2.9 if len(places) == columns else 2.1, 3.0 if layout.share_y else 3.5
+    figure, panels = panel_list(
+        len(places), columns, height, width, sharey=layout.share_y, may_stack=not layout.share_y
+    )
+    looks, plunging = _looks(result, layout, predictors), []
+    for axes, (*indexes, name) in zip(panels, places, strict=True):
         place = dict(zip(by_panel, indexes, strict=True))
-        _draw_panel(axes, with_uncertainty(result, name).isel(place), name, layout, looks)
-        label_across(axes, result, layout.across, inches)
+        panel = with_uncertainty(result, name).isel(place)
+        plunging += _draw_panel(axes, panel, name, layout, looks)
+        label_across(axes, result, layout.across, _inches(axes, layout.share_y))
         axes.set_ylabel(variable_in_words(result, name))
-        headings = [captions(result, dim)[index] for dim, index in place.items()]
-        axes.set_title(_fitted(headings, inches))
-    for axes, (*_, name) in zip(grid.flat, places, strict=False):
-        _scale_y(axes, result, name, layout)
-        _add_keys(axes, result, layout, looks)
-    _tidy(grid, len(places), layout.share_y)
-    _legend(figure, grid, result, layout)
+        axes.set_title("; ".join(captions(result, dim)[index] for dim, index in place.items()))
+    for axes, (*_, name) in zip(panels, places, strict=True):
+        _scale_y(axes, result, name, layout, plunging)
+    _add_line_style_keys(panels[: len(CANVAS.get().axes) or 1], result, layout)
+    _drop_inner_labels(panels, layout.share_y)
+    legend(figure, *panels)
+    if figure.legends and (heading := _heading(result, layout)):
+        figure.legends[0].set_title(heading, prop={"size": matplotlib.rcParams["legend.fontsize"]})
     figure.suptitle("; ".join(filter(None, (fixed, *thinned))))
     return figure
+
+
+def marks_of(result: xr.Dataset, layout: Layout) -> str:
+    """How intervals are drawn. Those of a few seeds are wide, and bands would hide each other."""
+    is_wide = "averaged_over" in result.attrs or layout.repeats
+    has_room = result.sizes[layout.across] <= _MAX_BARS
+    return "bars" if is_category(result, layout.across) or (is_wide and has_room) else "bands"
 
 
 def _thinned(result: xr.Dataset, layout: Layout) -> tuple[xr.Dataset, list[str]]:
@@ -109,13 +122,20 @@ def _thinned(result: xr.Dataset, layout: Layout) -> tuple[xr.Dataset, list[str]]
     return result, notes
 
 
-def _shape(count: int, rows: int) -> tuple[int, int]:
-    """The rows and columns. A row that is too wide for the figure continues on the next."""
-    size, columns = CANVAS.get().size, count // rows
+def _columns(wanted: int) -> int:
+    """A row that is too wide for the figure continues on the next."""
+    size = CANVAS.get().size
     most = min(_MAX_COLUMNS, max(1, int(size[0] / _MIN_PANEL_INCHES))) if size else _MAX_COLUMNS
-    if columns > most:
-        columns = -(-columns // -(-columns // most))
-    return -(-count // columns), columns
+    return math.ceil(wanted / math.ceil(wanted / most))
+
+
+def _inches(axes: Axes, share_y: bool) -> float:
+    """About how wide a panel will be, once the figure is laid out."""
+    grid, figure = axes.get_gridspec(), axes.figure
+    if grid is None:
+        return axes.bbox.width / figure.dpi
+    labels = _Y_LABEL_INCHES * (1 if share_y else grid.ncols)
+    return (figure.bbox.width / figure.dpi - labels) / grid.ncols
 
 
 def _looks(
@@ -136,7 +156,9 @@ def _looks(
     ):
         indexes = dict(zip(dims, (first, second, *rest), strict=True))
         indexes.pop(None, None)
-        unlabelled = {"label": None} if second or any(rest) else {}
+        unlabelled = (
+            {"label": None} if second or any(rest) or layout.colour == layout.across else {}
+        )
         looks.append((indexes, colour | line_style | thin | unlabelled))
     return looks
 
@@ -150,7 +172,7 @@ def _colours(
         styles = predictors or predictor_styles(result[dim].values)
         return [dict(styles[str(name)]) for name in result[dim].values]
     texts = value_texts(result, dim)
-    colours: Any = COLOURS
+    colours: Any = _CATEGORY_COLOURS
     if not is_category(result, dim):
         colours = map(tuple, matplotlib.colormaps["viridis"](np.linspace(0, 0.85, len(texts))))
     return [{"color": c, "label": text} for c, text in zip(colours, texts, strict=False)]
@@ -158,98 +180,85 @@ def _colours(
 
 def _draw_panel(
     axes: Axes, panel: xr.Dataset, name: str, layout: Layout, looks: Sequence[Any]
-) -> None:
-    across = layout.across
-    is_joined, in_turn = not is_category(panel, across), not is_scale(panel, across)
+) -> list[Line2D]:
+    """Return the lines that may plunge towards 0."""
+    across, plunging = layout.across, []
+    is_joined, has_bars = not is_category(panel, across), marks_of(panel, layout) == "bars"
     # Points of one category stand side by side, so that their error bars can be told apart.
-    step = 0 if is_joined or across == layout.colour else min(0.15, 0.7 / len(looks))
+    abreast = len(looks) // (panel.sizes[across] if across == layout.colour else 1)
+    step = 0 if is_joined else min(0.15, 0.7 / abreast)
     for index, (indexes, look) in enumerate(looks):
         one = panel
-        if in_turn:
-            shift = step * (index - (len(looks) - 1) / 2)
+        if not is_scale(panel, across):
+            shift = step * (index % abreast - (abreast - 1) / 2)
             one = one.assign_coords({across: np.arange(panel.sizes[across]) + shift})
         one = one.isel({dim: [at] if dim == across else at for dim, at in indexes.items()})
-        if across in ("step", "k", "position"):  # A grid pads where its points' values differ.
-            one = one.isel({across: one[name].notnull().values}) if across != "position" else one
         if one[name].isnull().all():
             continue
-        if is_joined:
-            curve(axes, one, name, **look)
-        else:
-            _points(axes, one, name, look)
+        if across in ("step", "k"):  # A grid pads where its points' steps or k differ.
+            one = one.dropna(across, subset=[name])
+        look = look if is_joined else {"marker": "o", **look, "ls": "", "ms": 4.5}
+        line = (_with_bars if has_bars else curve)(axes, one, name, **look)
+        if "predictor" in indexes and not name.endswith("model_gap"):
+            plunging += [line] * (panel["predictor"].values[indexes["predictor"]] in _MAY_PLUNGE)
+    return plunging
 
 
-def _points(axes: Axes, result: xr.Dataset, name: str, look: _Look) -> None:
-    """Draw a one-dimensional variable as points with error bars, and mark the flagged ones."""
+def _with_bars(axes: Axes, result: xr.Dataset, name: str, **look: Any) -> Line2D:
+    """Draw as `curve` does, but with error bars in place of a band."""
     bare = result.drop_vars([name + end for end in ("_stderr", "_low", "_high")], errors="ignore")
-    curve(axes, bare, name, **{"marker": "o", **look, "ls": "", "ms": 4.5})
+    line = curve(axes, bare, name, **look)
     if ends := interval(result, name):
-        places = result[result[name].dims[0]].values
-        axes.vlines(places, *(end.values for end in ends), color=look["color"], lw=1.1, zorder=1.9)
+        places, style = line.get_xdata(), {"color": look["color"], "alpha": 0.7, "zorder": 1.9}
+        axes.vlines(places, *(end.values for end in ends), lw=0.8, **style)
+        for end in ends:
+            axes.plot(places, end.values, ls="", marker="_", ms=4.5, mew=0.8, gid="cap", **style)
+    return line
 
 
-def _scale_y(axes: Axes, result: xr.Dataset, name: str, layout: Layout) -> None:
+def _scale_y(
+    axes: Axes, result: xr.Dataset, name: str, layout: Layout, plunging: Sequence[Line2D]
+) -> None:
+    values, ends = result[name], interval(result, name)
     # On an axis of many decades, an early ascent would look flat.
     ascends = name == "learning_risk" and np.any(result.get("early_ascent", False))
-    if result[name].dtype.kind in "iu":  # An axis of counts keeps a place for 0.
-        if spans_decades(result[name]):
+    if values.dtype.kind in "iu":  # An axis of counts keeps a place for 0.
+        if spans_decades(values):
             axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         else:
             axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    elif spans_decades(result[name]) and not ascends and "weight" not in name:
-        log_y(axes, decades=6 if layout.share_y else 12)
+    elif spans_decades(values) and not ascends and not name.endswith(_SHARES):
+        log_y(axes, 6 if layout.share_y else 12, plunging=plunging)
+        if ends and ends[1].max() > (top := axes.get_ylim()[1]):  # Room for the upper ends.
+            axes.set_ylim(top=min(1.15 * ends[1].max().item(), 3 * top))
+    elif values.min() >= 0 > axes.get_ylim()[0]:  # An interval may reach where no value can.
+        axes.set_ylim(bottom=-0.04 * axes.get_ylim()[1])
 
 
-def _add_keys(axes: Axes, result: xr.Dataset, layout: Layout, looks: Sequence[Any]) -> None:
-    """Add an empty line for each line style, which gives it an entry in any legend."""
+def _add_line_style_keys(panels: Sequence[Axes], result: xr.Dataset, layout: Layout) -> None:
+    """Add an empty line for each line style, which gives it an entry in the legend."""
     if layout.line_style is None:
         return
-    is_joined = not is_category(result, layout.across)
-    for text, (dashes, marker) in zip(
-        captions(result, layout.line_style), LINE_STYLES, strict=False
-    ):
-        style = {"ls": dashes if is_joined else "", "marker": marker}
-        axes.plot([], [], color="0.45", label=text, gid="key", **style)
+    is_joined, texts = not is_category(result, layout.across), captions(result, layout.line_style)
+    for axes, (text, (dashes, marker)) in product(panels, zip(texts, LINE_STYLES, strict=False)):
+        style: _Look = {"ls": dashes if is_joined else "", "marker": marker, "gid": "key"}
+        axes.add_line(Line2D([], [], color="0.45", label=text, **style))
 
 
-def _fitted(parts: Sequence[str], inches: float) -> str:
-    """Join a panel's headings, on as many lines as its width needs."""
-    letters = max(12, int(inches / (_INCHES_PER_LETTER * matplotlib.rcParams["font.size"])))
-    if len(joined := ", ".join(parts)) <= letters:
-        return joined
-    return "\n".join(part if "$" in part else textwrap.fill(part, letters) for part in parts)
-
-
-def _tidy(grid: np.ndarray, used: int, share_y: bool) -> None:
-    """Hide the spare panels, and leave the labels to the outer ones."""
-    for axes in grid.flat[used:]:
-        axes.set_visible(False)
-    for index, axes in enumerate(grid.flat) if not CANVAS.get().axes else ():
-        if index + grid.shape[1] < used:
+def _drop_inner_labels(panels: Sequence[Any], share_y: bool) -> None:
+    if CANVAS.get().axes:
+        return
+    columns = panels[0].get_gridspec().ncols
+    for index, axes in enumerate(panels):
+        if index + columns < len(panels):
             axes.set_xlabel("")
             axes.tick_params(labelbottom=False)
-        if share_y and index % grid.shape[1]:
+        if share_y and index % columns:
             axes.set_ylabel("")
 
 
-def _legend(figure: Figure, grid: np.ndarray, result: xr.Dataset, layout: Layout) -> None:
-    entries = legend_entries(list(grid.flat), figure.axes)
-    if layout.colour == layout.across:  # The axis names the colours.
-        entries = legend_entries([], figure.axes)
-    if not entries:
-        return
-    heading = None
-    if layout.colour is not None and not is_self_explaining(result, layout.colour):
-        heading = dimension_name(result, layout.colour)
-    for columns in range(len(entries), 0, -1):
-        legend = figure.legend(
-            entries.values(),
-            entries,
-            title=heading,
-            loc="outside lower center",
-            ncols=columns,
-            columnspacing=1.2,
-        )
-        if columns == 1 or legend.get_window_extent().width < 0.97 * figure.bbox.width:
-            return
-        legend.remove()
+def _heading(result: xr.Dataset, layout: Layout) -> str:
+    """What the legend's colours stand for, unless their labels say it."""
+    if layout.colour in (None, layout.across) or is_self_explaining(result, layout.colour):
+        return ""
+    return dimension_name(result, layout.colour)

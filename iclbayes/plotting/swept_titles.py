@@ -13,23 +13,23 @@ from iclbayes.plotting.style import as_text, interval
 from iclbayes.plotting.sweep_labels import dimension_name
 from iclbayes.plotting.titles import title_of
 
+_NARROW_INCHES = 4.5
+
 
 def titled(figure: Figure, subject: str, *notes: str) -> Figure:
-    """Put the subject on a line above the notes, which include those that the title has gathered."""
+    """Put the subject on a line above the notes, which join those that the title has gathered."""
     lines = subject[:1].upper() + subject[1:], title_of(figure.get_suptitle(), *notes)
-    figure.suptitle("\n".join(filter(None, lines)), wrap=True)
+    title = figure.suptitle("\n".join(filter(None, lines)))
+    if figure.get_figwidth() < _NARROW_INCHES:  # It takes several lines there.
+        title.set_fontsize("small")
     return figure
 
 
 def varying_keys(result: xr.Dataset) -> list[str]:
-    """The swept keys whose values a title must not give, as they differ or have been averaged."""
-    dims = swept_dimensions(result)
-    keys = {key: result.sizes[dim] for dim in dims for key in swept_keys(result, dim).values()}
+    """Every key that was swept, including those that have been averaged or selected away."""
+    keys = [key for dim in swept_dimensions(result) for key in swept_keys(result, dim).values()]
     swept = json.loads(result.attrs.get("config", "{}")).get("sweep") or {}
-    in_config = [key for name, values in swept.items() for key in _keys_under(name, values)]
-    return [
-        key for key in {*keys, *in_config} if keys.get(key) != 1 or "point_kind" not in result.attrs
-    ]
+    return [*keys, *(key for name, values in swept.items() for key in _keys_under(name, values))]
 
 
 def _keys_under(name: str, values: Any) -> list[str]:
@@ -52,7 +52,7 @@ def notes_on_runs(result: xr.Dataset, name: str, marks: str) -> list[str]:
     notes = [f"95% {marks}{' over prompts' if is_trained else ''}"] if has_interval else []
     seeds = [dim for dim in seed_dimensions(result) if result.sizes[dim] > 1]
     if is_trained and not seeds:
-        notes.append("one run each, so the spread over seeds is unknown")
+        notes.append("one run each: the spread over seeds is unknown")
     if "diverged" in result and result["diverged"].any():
         notes.append(f"diverged, and not drawn: {_diverged(result)}")
     return notes
