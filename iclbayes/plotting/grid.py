@@ -27,8 +27,14 @@ from iclbayes.plotting.sweep_labels import (
     with_pool_size,
 )
 from iclbayes.plotting.swept_curves import curves, marks_of
-from iclbayes.plotting.swept_titles import note_on_repeats, notes_on_runs, titled, varying_keys
-from iclbayes.plotting.titles import describe_problem, describe_test, title_of
+from iclbayes.plotting.swept_titles import (
+    note_on_repeats,
+    notes_on_runs,
+    subject_of,
+    titled,
+    varying_keys,
+)
+from iclbayes.plotting.titles import describe_problem, describe_test
 
 _POSITIONS = "k", "position"
 # Where a variable's mean is not `mean_` and its name.
@@ -144,7 +150,7 @@ def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str, 
         networks = (json.loads(each["config"]).get("network", {}) for each in points)
         names = (architecture_in_words(each.get("architecture", "")) for each in networks)
         who = _shared(names) or "networks"
-    return problem, title_of(f"{who} on {problem}" if problem else who, test), said
+    return problem, subject_of(who, problem, test), said
 
 
 def _shared(texts: Iterable[str]) -> str:

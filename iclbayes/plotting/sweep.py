@@ -19,8 +19,14 @@ from iclbayes.plotting.heat_maps import heat_maps
 from iclbayes.plotting.style import PER_DIMENSION, marked_as_divided
 from iclbayes.plotting.sweep_labels import MAX_FACETS, with_pool_size
 from iclbayes.plotting.swept_curves import Layout, curves, marks_of
-from iclbayes.plotting.swept_titles import note_on_repeats, notes_on_runs, titled, varying_keys
-from iclbayes.plotting.titles import describe_problem, describe_test, title_of
+from iclbayes.plotting.swept_titles import (
+    note_on_repeats,
+    notes_on_runs,
+    subject_of,
+    titled,
+    varying_keys,
+)
+from iclbayes.plotting.titles import describe_problem, describe_test
 
 Style = Choice[Literal["curves", "facets", "heatmap"]]
 _RISKS = "learning_risk", "retrieval_risk"
@@ -48,7 +54,7 @@ def draw(result: xr.Dataset, style: str | None = None, variable: str | None = No
     config, unsaid = in_sections(json.loads(result.attrs["config"])), varying_keys(result)
     config = {"prior": {}, **config}
     problem = describe_problem(config, unsaid)
-    subject = title_of(f"Bayes on {problem}", describe_test(config, unsaid))
+    subject = subject_of("Bayes", problem, describe_test(config, unsaid))
     whole = result = with_pool_size(result, problem)
     result = result.sortby([dim for dim in swept if result[dim].dtype.kind in "fiu"]).squeeze()
     if style == "heatmap":

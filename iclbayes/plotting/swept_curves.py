@@ -40,6 +40,7 @@ from iclbayes.plotting.sweep_labels import (
     variable_in_words,
 )
 from iclbayes.plotting.swept_axis import is_scale, label_across
+from iclbayes.plotting.titles import title_of
 
 MAX_CURVES = 8
 LINE_STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "v"))  # The dashes and the marker.
@@ -100,7 +101,9 @@ def curves(
     legend(figure, *panels)
     if figure.legends and (heading := _heading(result, layout)):
         figure.legends[0].set_title(heading, prop={"size": matplotlib.rcParams["legend.fontsize"]})
-    figure.suptitle("; ".join(filter(None, (fixed, *thinned))))
+    is_log = any(axes.get_yscale() == "log" for axes in panels)
+    has_zeros = is_log and any((result[name] == 0).any() for name in names)
+    figure.suptitle(title_of(fixed, *thinned, "zeros lie below the axis" if has_zeros else ""))
     return figure
 
 

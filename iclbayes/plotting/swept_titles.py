@@ -25,6 +25,10 @@ def titled(figure: Figure, subject: str, *notes: str) -> Figure:
     return figure
 
 
+def subject_of(who: str, problem: str, test: str) -> str:
+    return title_of(f"{who} on {problem}" if problem else who, test and f"tested on {test}")
+
+
 def varying_keys(result: xr.Dataset) -> list[str]:
     """Every key that was swept, including those that have been averaged or selected away."""
     keys = [key for dim in swept_dimensions(result) for key in swept_keys(result, dim).values()]
