@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from engine.core.errors import InputError
 from iclbayes.plotting.page import PaperFigure, add_legend
-from iclbayes.plotting.predictors import MATCHED
+from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
 from iclbayes.plotting.style import CANVAS, Canvas, as_text
 
 Draw = Callable[[xr.Dataset], Figure]
@@ -39,19 +40,16 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
             axes = canvas.axes[index * share : (index + 1) * share]
             unused = _draw_test(result, name, draw, Canvas(axes))
         return unused
-    figure = PaperFigure(_size(result, draw, canvas))
-    for name, part in zip(names, figure.subfigures(len(names)), strict=True):
+    # A test may have more panels than another, so each gets the share that it would take alone.
+    alone = canvas._replace(size=canvas.size and (canvas.size[0], None))
+    sizes = np.array([_draw_test(result, name, draw, alone).get_size_inches() for name in names])
+    width, height = canvas.size or (sizes[:, 0].max(), None)
+    figure = PaperFigure((width, height or sizes[:, 1].sum()))
+    parts = figure.subfigures(len(names), height_ratios=sizes[:, 1])
+    for name, part in zip(names, parts, strict=True):
         _draw_test(result, name, draw, canvas._replace(figure=part))
     _merge_legends(figure)
     return figure
-
-
-def _size(result: xr.Dataset, draw: Draw, canvas: Canvas) -> tuple[float, float]:
-    """Unless the caller gave a height, each test gets that of a figure of its own."""
-    if canvas.size and canvas.size[1]:
-        return canvas.size[0], canvas.size[1]
-    width, height = _draw_test(result, result["test"].values[0], draw, canvas).get_size_inches()
-    return width, height * result.sizes["test"]
 
 
 def _draw_test(result: xr.Dataset, name: str, draw: Draw, canvas: Canvas) -> Any:
@@ -90,5 +88,8 @@ def _merge_legends(figure: Figure) -> None:
         labels = (text.get_text().replace("\n", " ") for text in box.get_texts())
         entries |= dict(zip(labels, box.legend_handles, strict=True))
         box.remove()
+    beside_matched = predictor_styles(["bayes", MATCHED])["bayes"]["label"]
+    if beside_matched in entries:  # In the other tests, the same curve is called plain Bayes.
+        entries.pop(in_words("bayes"), None)
     if entries:
         add_legend(figure, entries)

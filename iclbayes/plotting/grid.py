@@ -133,7 +133,7 @@ def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str, 
         return "", "Every run diverged", []
     # A sweep's points differ only in its keys. Runs that were compared may differ in anything.
     sample = points[:1] if "sweep" in json.loads(grid.attrs["config"]) else points
-    configs = [json.loads(each.get("evaluation_config", each["config"])) for each in sample]
+    configs = [_prompts_config(each) for each in sample]
 
     def described(unsaid: list[str]) -> tuple[str, str]:
         problem = _shared(describe_problem(each, unsaid) for each in configs)
@@ -165,12 +165,25 @@ def _with_tests_in_words(grid: xr.Dataset) -> xr.Dataset:
         own_key = grid[dim].attrs["long_name"]
         unsaid = [key for key in varying_keys(grid) if key != own_key]
         by_value = grid["point_attributes"].transpose(dim, ...).values.reshape(grid.sizes[dim], -1)
-        firsts = (next(filter(None, map(json.loads, texts)), {}) for texts in by_value)
-        configs = (each.get("evaluation_config", each.get("config", "{}")) for each in firsts)
-        words = [describe_test(json.loads(config), unsaid) for config in configs]
+        words = [_test_in_words(texts, unsaid) for texts in by_value]
         if all(words) and len(set(words)) == len(words) and "$" not in "".join(words):
             grid = grid.assign_coords({dim: (dim, words, grid[dim].attrs | {WORDS: "test"})})
     return grid
+
+
+def _test_in_words(attributes: Iterable[str], unsaid: list[str]) -> str:
+    """What some points test, if the first and the last agree on it."""
+    points = [text for text in attributes if text != "{}"]
+    configs = [_prompts_config(json.loads(text)) for text in (*points[:1], *points[-1:])]
+    return _shared(describe_test(config, unsaid) for config in configs)
+
+
+def _prompts_config(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A point's config, in which a test prior that repeats the predictor's is called its own."""
+    config: dict[str, Any] = json.loads(attributes.get("evaluation_config", attributes["config"]))
+    if "prior" in config and config.get("task", {}).get("prior") == config["prior"]:
+        config["task"]["prior"] = "own"
+    return config
 
 
 def _heat_map_dimensions(variable: xr.DataArray, swept: list[str]) -> list[Hashable]:

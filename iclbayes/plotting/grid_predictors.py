@@ -20,7 +20,9 @@ def shown_predictors(
     """Keep one predictor for each distinct curve. Also return their styles, and a note."""
     names = result["predictor"].values.tolist()
     has_matched = MATCHED in names or NO_FLOOR in result.attrs
-    styles = predictor_styles([*names, MATCHED] if has_matched else names, bayes)
+    # GINC's gaps are measured from strict Bayes, but the smoothed form is the one in black.
+    in_black = "smoothed" if "ginc" in result.attrs["point_kind"] else bayes
+    styles = predictor_styles([*names, MATCHED] if has_matched else names, in_black)
     values = {each: result[name].sel(predictor=each) for each in names}
     kept = [each for each in names if values[each].notnull().any()] or names
     is_model_gap = name.endswith("model_gap")

@@ -101,9 +101,8 @@ def curves(
     legend(figure, *panels)
     if figure.legends and (heading := _heading(result, layout)):
         figure.legends[0].set_title(heading, prop={"size": matplotlib.rcParams["legend.fontsize"]})
-    is_log = any(axes.get_yscale() == "log" for axes in panels)
-    has_zeros = is_log and any((result[name] == 0).any() for name in names)
-    figure.suptitle(title_of(fixed, *thinned, "zeros lie below the axis" if has_zeros else ""))
+    is_cut = any(map(_cuts_off_points, panels))
+    figure.suptitle(title_of(fixed, *thinned, "values near 0 lie below the axis" * is_cut))
     return figure
 
 
@@ -236,6 +235,11 @@ def _scale_y(
             axes.set_ylim(top=min(1.15 * ends[1].max().item(), 3 * top))
     elif values.min() >= 0 > axes.get_ylim()[0]:  # An interval may reach where no value can.
         axes.set_ylim(bottom=-0.04 * axes.get_ylim()[1])
+
+
+def _cuts_off_points(axes: Axes) -> bool:
+    heights = (np.asarray(line.get_ydata()) for line in axes.lines if line.get_gid() is None)
+    return axes.get_yscale() == "log" and any((y < axes.get_ylim()[0]).any() for y in heights)
 
 
 def _add_line_style_keys(panels: Sequence[Axes], result: xr.Dataset, layout: Layout) -> None:
