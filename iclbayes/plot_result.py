@@ -114,7 +114,7 @@ def plot(
         raise InputError(f"divide_by_d: applies to regression's risks, and this is a {subject}")
     dataset = with_current_variables(with_dimensions(dataset, kind.dims))
     dataset = selected(dataset, select or {})
-    if name == "grid" and (note := note_on_floor(dataset)):  # `predictors` may drop `matched`.
+    if note := note_on_floor(dataset):  # `predictors` may drop `matched`.
         dataset = dataset.assign_attrs({NO_FLOOR: note})
     if predictors is not None:
         dataset = with_predictors(dataset, predictors)

@@ -13,9 +13,10 @@ from engine.core.errors import InputError
 from iclbayes.plotting.page import PaperFigure, add_legend
 from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
 from iclbayes.plotting.style import CANVAS, Canvas, as_text
+from iclbayes.plotting.titles import title_of
 
 Draw = Callable[[xr.Dataset], Figure]
-NO_FLOOR = "no_floor"  # An attribute for the title of a swept result: see `note_on_floor`.
+NO_FLOOR = "no_floor"  # The attribute in which `plot` passes on `note_on_floor`.
 
 
 @contextmanager
@@ -53,13 +54,17 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
 
 
 def _draw_test(result: xr.Dataset, name: str, draw: Draw, canvas: Canvas) -> Any:
+    part = one_test(result, name)
     with drawing_on(canvas):
-        figure = draw(one_test(result, name))
+        figure = draw(part)
     if canvas.axes:
         first = canvas.axes[0]
         first.set_title("\n".join(filter(None, (as_text(name), first.get_title()))))
     else:
-        figure.suptitle(f"{as_text(name)}: {figure.get_suptitle()}")
+        # A kind's plot gives this note itself, unless the caller has left `matched` out.
+        shown = part["predictor"].values.tolist()
+        note = part.attrs.get(NO_FLOOR, "") if "bayes" in shown and MATCHED not in shown else ""
+        figure.suptitle(title_of(f"{as_text(name)}: {figure.get_suptitle()}", note))
     return figure
 
 
@@ -72,8 +77,8 @@ def one_test(result: xr.Dataset, name: str) -> xr.Dataset:
 
 
 def note_on_floor(result: xr.Dataset) -> str:
-    """A clause for a grid's title, if some of its tests have a Bayes of their own."""
-    if "test" not in result.dims or MATCHED not in result["predictor"]:
+    """A clause for the title, if some tests have a Bayes of their own."""
+    if "test" not in result.dims or "mean_gap" not in result or MATCHED not in result["predictor"]:
         return ""
     scores = result["mean_gap"].sel(predictor=MATCHED)
     applies = scores.notnull().any([dim for dim in scores.dims if dim != "test"])
