@@ -80,10 +80,14 @@ def note_on_floor(result: xr.Dataset) -> str:
     """A clause for the title, if some tests have a Bayes of their own."""
     if "test" not in result.dims or "mean_gap" not in result or MATCHED not in result["predictor"]:
         return ""
-    scores = result["mean_gap"].sel(predictor=MATCHED)
+    tests = tests_with_values(result["mean_gap"].sel(predictor=MATCHED))
+    return tests and f"the training prior's Bayes is no floor on {tests}"
+
+
+def tests_with_values(scores: xr.DataArray) -> str:
+    """The names of the tests that have any score, each in quotation marks."""
     applies = scores.notnull().any([dim for dim in scores.dims if dim != "test"])
-    tests = ", ".join(map(as_text, result["test"].values[applies.values]))
-    return tests and f"the training prior's Bayes is no floor in {tests}"
+    return ", ".join(f'"{as_text(name)}"' for name in scores["test"].values[applies.values])
 
 
 def _merge_legends(figure: Figure) -> None:

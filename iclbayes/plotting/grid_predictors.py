@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from iclbayes.plotting.by_test import NO_FLOOR
+from iclbayes.plotting.by_test import NO_FLOOR, tests_with_values
 from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
-from iclbayes.plotting.sweep_labels import value_texts
 
 # Regression scores these unasked. A network's gap to them is drawn only on request.
 _MINOR = "least_squares", "nearest_neighbours", "averaging"
@@ -34,7 +33,7 @@ def shown_predictors(
     if is_model_gap and "predictors_chosen" not in result.attrs:
         groups = {each: rest for each, rest in groups.items() if each not in _MINOR} or groups
     for each, rest in groups.items():
-        equals = (_equal(result, values[each], values[other], other) for other in rest)
+        equals = (_equal(values[each], values[other], other) for other in rest)
         styles[each]["label"] = "".join([styles[each]["label"], *equals])
     hidden = ", ".join(in_words(each) for each in zeros if each != bayes)
     note = hidden and f"not drawn, as the gap is 0: {hidden}"
@@ -63,13 +62,11 @@ def _covers(first: xr.DataArray, second: xr.DataArray) -> bool:
     return bool(is_drawn.any() and are_close[is_drawn].all())
 
 
-def _equal(result: xr.Dataset, first: xr.DataArray, second: xr.DataArray, name: str) -> str:
+def _equal(first: xr.DataArray, second: xr.DataArray, name: str) -> str:
     """The end of a label that names a hidden curve, and its tests if it lacks some."""
     is_lacking = first.notnull() & second.isnull()
     if not is_lacking.any():
         return f" = {in_words(name)}"
     if "test" not in second.dims:
         return f" (= {in_words(name)} at some points)"
-    applies = second.notnull().any([dim for dim in second.dims if dim != "test"]).values
-    tests = ", ".join(np.array(value_texts(result, "test"))[applies])
-    return f" (= {in_words(name)} in {tests})"
+    return f" (= {in_words(name)} on {tests_with_values(second)})"

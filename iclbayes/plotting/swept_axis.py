@@ -40,7 +40,7 @@ def label_across(axes: Axes, result: xr.Dataset, dim: Hashable, inches: float) -
         count_axis(axes, values)
     elif dim == "position":
         count_axis(axes, values, "pairs seen" if values.min() == 0 else "tokens seen")
-    elif dim == "step":
+    elif dim == "step" and len(values) > _MAX_TICKED_VALUES:
         count_axis(axes, values, name, log=True)
     elif is_scale(result, dim):
         _label_scale(axes, result, dim)

@@ -40,7 +40,6 @@ from iclbayes.plotting.sweep_labels import (
     variable_in_words,
 )
 from iclbayes.plotting.swept_axis import is_scale, label_across
-from iclbayes.plotting.titles import title_of
 
 MAX_CURVES = 8
 LINE_STYLES = (("-", "o"), ("--", "s"), (":", "^"), ("-.", "v"))  # The dashes and the marker.
@@ -102,7 +101,8 @@ def curves(
     if figure.legends and (heading := _heading(result, layout)):
         figure.legends[0].set_title(heading, prop={"size": matplotlib.rcParams["legend.fontsize"]})
     is_cut = any(map(_cuts_off_points, panels))
-    figure.suptitle(title_of(fixed, *thinned, "values near 0 lie below the axis" * is_cut))
+    notes = fixed, *thinned, "values near 0 lie below the axis" if is_cut else ""
+    figure.suptitle("; ".join(filter(None, notes)))
     return figure
 
 

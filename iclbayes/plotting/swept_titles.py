@@ -18,7 +18,8 @@ _NARROW_INCHES = 4.5
 
 def titled(figure: Figure, subject: str, *notes: str) -> Figure:
     """Put the subject on a line above the notes, which join those that the title has gathered."""
-    lines = subject[:1].upper() + subject[1:], title_of(figure.get_suptitle(), *notes)
+    clauses = "; ".join(filter(None, (figure.get_suptitle(), *notes)))
+    lines = subject[:1].upper() + subject[1:], clauses
     title = figure.suptitle("\n".join(filter(None, lines)))
     if figure.get_figwidth() < _NARROW_INCHES:  # It takes several lines there.
         title.set_fontsize("small")

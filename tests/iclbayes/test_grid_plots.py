@@ -65,10 +65,14 @@ def test_networks_show_their_gap_to_each_main_reference_with_a_panel_for_each_te
         assert ticks(axes) == ["2", "128"]
     assert figure.axes[0].get_ylabel() == "mean squared gap"
     assert legend(figure) == [
-        "to ridge (= the test's own Bayes in new)",
+        'to ridge (= the test\'s own Bayes on "new")',
         "to the training prior's Bayes = discrete MMSE",
     ]
-    for words in ("Transformer on a pool of tasks in 2 dim", "mean of 2 seeds", "no floor in new"):
+    for words in (
+        "Transformer on a pool of tasks in 2 dim",
+        "mean of 2 seeds",
+        'no floor on "new"',
+    ):
         assert words in figure.get_suptitle()
 
 
