@@ -188,6 +188,6 @@ def _finish_callers_axes(panels: Sequence[Axes], unused: Figure, is_swept: bool)
         if entries := legend_entries([axes], [axes]):
             axes.legend(entries.values(), entries, title=heading)
     if is_swept:  # The title says at which values the other keys are fixed.
-        lines = *textwrap.wrap(unused.get_suptitle(), 50), panels[0].get_title()
-        panels[0].set_title("\n".join(lines).strip())
+        lines = (textwrap.fill(line, 50) for line in unused.get_suptitle().splitlines())
+        panels[0].set_title("\n".join([*lines, panels[0].get_title()]).strip())
     return panels[0].figure.figure  # Through any subfigure.

@@ -46,7 +46,7 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
     sizes = np.array([_draw_test(result, name, draw, alone).get_size_inches() for name in names])
     width, height = canvas.size or (sizes[:, 0].max(), None)
     figure = PaperFigure((width, height or sizes[:, 1].sum()))
-    parts = figure.subfigures(len(names), height_ratios=sizes[:, 1])
+    parts: Any = figure.subfigures(len(names), height_ratios=sizes[:, 1])
     for name, part in zip(names, parts, strict=True):
         _draw_test(result, name, draw, canvas._replace(figure=part))
     _merge_legends(figure)
@@ -92,7 +92,7 @@ def tests_with_values(scores: xr.DataArray) -> str:
 
 def _merge_legends(figure: Figure) -> None:
     """Replace the subfigures' legends with one. One that fills a vacant panel stays."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for box in [box for part in figure.subfigs for box in part.legends if box.get_in_layout()]:
         labels = (text.get_text().replace("\n", " ") for text in box.get_texts())
         entries |= dict(zip(labels, box.legend_handles, strict=True))

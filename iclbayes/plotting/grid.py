@@ -145,11 +145,11 @@ def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str, 
     unsaid = [key for key in varying_keys(grid) if key not in fixed.values()]
     problem, test = described(unsaid)
     said = [name for name, key in fixed.items() if described([*unsaid, key]) != (problem, test)]
-    who = "predictors"
+    who = "Predictors"
     if "comparison" in grid.attrs["point_kind"]:
         networks = (json.loads(each["config"]).get("network", {}) for each in points)
         names = (architecture_in_words(each.get("architecture", "")) for each in networks)
-        who = _shared(names) or "networks"
+        who = _shared(names) or "Networks"
     return problem, subject_of(who, problem, test), said
 
 

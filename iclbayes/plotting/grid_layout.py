@@ -38,11 +38,12 @@ def layout_of(
     across = take(*_ALONG, *numbers, *others, *tests, "n_examples", *seeds, *PREDICTOR_DIMS, *left)
     if across is None:
         return None
-    columns = [dim for dim in ("test", *tests, "pool", "example_length") if take(dim)]
+    by_panel = "test", *tests, "pool", "example_length"
+    columns: list[Hashable] = [dim for dim in by_panel if take(dim)]
     repeats = tuple(dim for dim in seeds if dim in left and (keys or "predictor" in left))
     left[:] = [dim for dim in left if dim not in repeats]
     colour = across if across in PREDICTOR_DIMS else take(*PREDICTOR_DIMS, *left)
-    rows = columns.pop(0) if len(columns) > 1 and has_rows and not left else None
+    rows: Hashable | None = columns.pop(0) if len(columns) > 1 and has_rows and not left else None
     line_style = None
     few = [dim for dim in left if result.sizes[dim] <= len(LINE_STYLES)]
     few.sort(key=lambda dim: (not is_category(result, dim), result.sizes[dim]))

@@ -79,7 +79,7 @@ def curves(
     result, fixed = fix_others(result, names[0], layout.dimensions())
     result, thinned = _thinned(result, layout)
     by_panel = [dim for dim in (layout.rows, *layout.columns) if dim is not None]
-    places = list(product(*(range(result.sizes[dim]) for dim in by_panel), names))
+    places: list[Any] = list(product(*(range(result.sizes[dim]) for dim in by_panel), names))
     columns = _columns(len(places) // result.sizes.get(layout.rows, 1))
     height, width = 2.9 if len(places) == columns else 2.1, 3.0 if layout.share_y else 3.5
     figure, panels = panel_list(
@@ -99,7 +99,7 @@ def curves(
     _drop_inner_labels(panels, layout.share_y)
     legend(figure, *panels)
     if figure.legends and (heading := _heading(result, layout)):
-        figure.legends[0].set_title(heading, prop={"size": matplotlib.rcParams["legend.fontsize"]})
+        figure.legends[0].set_title(heading, figure.legends[0].prop)
     is_cut = any(map(_cuts_off_points, panels))
     notes = fixed, *thinned, "values near 0 lie below the axis" if is_cut else ""
     figure.suptitle("; ".join(filter(None, notes)))
@@ -211,10 +211,11 @@ def _with_bars(axes: Axes, result: xr.Dataset, name: str, **look: Any) -> Line2D
     bare = result.drop_vars([name + end for end in ("_stderr", "_low", "_high")], errors="ignore")
     line = curve(axes, bare, name, **look)
     if ends := interval(result, name):
-        places, style = line.get_xdata(), {"color": look["color"], "alpha": 0.7, "zorder": 1.9}
-        axes.vlines(places, *(end.values for end in ends), lw=0.8, **style)
-        for end in ends:
-            axes.plot(places, end.values, ls="", marker="_", ms=4.5, mew=0.8, gid="cap", **style)
+        places, (low, high) = line.get_xdata(), (end.values for end in ends)
+        style: _Look = {"color": look["color"], "alpha": 0.7, "zorder": 1.9}
+        axes.vlines(places, low, high, lw=0.8, **style)
+        for end in (low, high):
+            axes.plot(places, end, ls="", marker="_", ms=4.5, mew=0.8, gid="cap", **style)
     return line
 
 

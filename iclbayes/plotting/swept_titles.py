@@ -19,8 +19,7 @@ _NARROW_INCHES = 4.5
 def titled(figure: Figure, subject: str, *notes: str) -> Figure:
     """Put the subject on a line above the notes, which join those that the title has gathered."""
     clauses = "; ".join(filter(None, (figure.get_suptitle(), *notes)))
-    lines = subject[:1].upper() + subject[1:], clauses
-    title = figure.suptitle("\n".join(filter(None, lines)))
+    title = figure.suptitle("\n".join(filter(None, (subject, clauses))))
     if figure.get_figwidth() < _NARROW_INCHES:  # It takes several lines there.
         title.set_fontsize("small")
     return figure

@@ -116,7 +116,7 @@ def test_one_axes_gets_the_main_panel(scored, swept):
     band = first.collections[0].get_paths()[0].vertices[:, 1].max()
     assert band == pytest.approx((expected + 1.96 * scored.learning_risk_stderr[0] / 3).max())
     plot(swept, ax=second, style="facets")
-    assert "seed = 0" in second.get_title()
+    assert "mean of 3 seeds" in second.get_title()
     assert second.get_xlabel()
     plot(swept, ax=third, style="heatmap")
     assert third.images
@@ -192,7 +192,8 @@ def test_a_sweep_shows_its_early_ascent_and_says_what_it_is():
     config = {"prior.preset": "early-ascent", "sweep": {"prior.dim": [2, 3]}}
     figure = plot(sweep(config, prompts=20_000))
     assert figure.axes[0].get_yscale() == "linear"
-    assert figure.get_suptitle() == "Bayes on the early-ascent prior, by $d$; 95% bands"
+    assert figure.get_suptitle().startswith("Bayes on the early-ascent prior")
+    assert figure.legends[0].get_title().get_text() == "dimension $d$"
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -120,7 +120,8 @@ def test_the_gap_over_training_has_the_error_of_its_mean():
     compared = result("regression-comparison")
     assert band(plot(compared).axes[2]) == expected_band(compared, "checkpoint_mean_gap")
     runs = result("grid runs")
-    assert band(plot(runs).axes[0]) == expected_band(runs.isel(run=0), "checkpoint_mean_gap")
+    axes = plot(runs, variable="checkpoint_mean_gap").axes[0]
+    assert band(axes) == expected_band(runs.isel(run=0), "checkpoint_mean_gap")
 
 
 def test_reports_and_plots_say_which_k_the_means_leave_out(released, capsys):

@@ -23,7 +23,9 @@ def test_each_point_is_its_own_evaluation(tmp_path):
     assert iclbayes.load_result(tmp_path / "s.nc").equals(result)
     assert sweep(json.loads(result.config)).identical(result)
     assert "mean over position" in iclbayes.plot(result).get_suptitle()
-    assert "2 chains" in iclbayes.plot(result, select={"chains": 2, "length": 3}).get_suptitle()
+    assert (
+        "2 Markov chains" in iclbayes.plot(result, select={"chains": 2, "length": 3}).get_suptitle()
+    )
     iclbayes.save_result(result, tmp_path / "s.csv")
 
 
