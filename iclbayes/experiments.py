@@ -86,7 +86,7 @@ def _training(problems: ProblemTable) -> Experiment:
     keys = {
         k: f for k, f in KEYS.items() if f.annotation and not k.startswith(("device", "tensor"))
     }
-    presets: Any = Choice[Literal[*PROBLEMS.training_presets]]  # type: ignore[valid-type]
+    presets: Any = Choice[Literal[*PROBLEMS.training_presets]]  # type: ignore[misc, valid-type]
     keys |= declared_keys(SweptComparison) | {"preset": FieldInfo.from_annotation(presets)}
     for built_in in PROBLEMS:
         keys |= _training_keys(built_in)

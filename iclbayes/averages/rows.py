@@ -35,32 +35,13 @@ class Summary(NamedTuple):
 
 def risk_rows(result: xr.Dataset, variables: Sequence[str] | None = None) -> Summary:
     """A row for each point of a sweep of risks, or one row for a single run."""
-    summary = _landmarks(result)
+    summary = summarize(result)
     values = _chosen("variable", variables, _LANDMARKS)
     dims = list(map(str, summary["best_k"].dims))
     labels = _label_columns(result, dims)
     columns = {name: result[name] for name in labels} | _with_endings(summary, values)
     columns |= {name: result[name] for name in _COUNTS if name in result}
     return Summary(_frame(columns, dims), labels, [], values, notes_on_average(result))
-
-
-def _landmarks(result: xr.Dataset) -> xr.Dataset:
-    """`summarize` takes errors as exact. Those from a few runs are widened to Student's t."""
-    summary = widened = summarize(result)
-    if "averaged_over" in result.attrs:
-        errors = {
-            f"{name}_stderr": ((result[f"{name}_high"] - result[name]) / NORMAL_QUANTILE).fillna(
-                result[f"{name}_stderr"]
-            )
-            for name in ("learning_risk", "retrieval_risk")
-        }
-        widened = summarize(result.assign(errors))
-    for prefix, name in (("best", "retrieval_risk"), ("peak", "learning_risk")):
-        widened[f"{prefix}_{name}_stderr"] = summary[f"{prefix}_{name}_stderr"]
-        for end in (end for end in ("_low", "_high") if name + end in result):
-            at_landmark = result[name + end].sel(k=summary[f"{prefix}_k"])
-            widened[f"{prefix}_{name}{end}"] = at_landmark.drop_vars("k")
-    return widened
 
 
 def mean_names(result: xr.Dataset) -> list[str]:

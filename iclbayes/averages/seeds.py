@@ -14,7 +14,7 @@ from iclbayes.result_kinds import kind_of
 
 # These repeat one experiment. Others, such as `prior.seed`, draw a different problem.
 _REPEATING_SEEDS = {"seed", "compare.seed", "ginc.seed"}
-_GINC_PROMPT_DIMS = {"example_length", "ordering"}
+_ON_VALIDATION_DOCUMENTS = "val_loss", "bayes_gap", "checkpoint_", "mixture_"
 
 
 def swept_dimensions(result: xr.Dataset) -> list[str]:
@@ -58,9 +58,9 @@ def seed_dimensions(result: ResultLike) -> list[str]:
 
 
 def is_scored_on_documents(result: xr.Dataset, name: str) -> bool:
-    """A GINC comparison scores most things on documents, which `compare.seed` does not redraw."""
-    on_prompts = name == "checkpoint_accuracy" or _GINC_PROMPT_DIMS & set(result[name].dims)
-    return result.attrs.get("point_kind") == "ginc-comparison" and not on_prompts
+    """A GINC comparison scores these on documents that `compare.seed` does not redraw."""
+    on_documents = name.startswith(_ON_VALIDATION_DOCUMENTS) and name != "checkpoint_accuracy"
+    return result.attrs.get("point_kind") == "ginc-comparison" and on_documents
 
 
 def may_share_prompts(

@@ -59,7 +59,11 @@ class Training:
         options = {"checkpoints": True, **self.options}
         problem = self.config.problem
         code = problem.supplied.digest if isinstance(problem, NamedProblem) else None
-        scoring = {"compare": options, "predictors": self.predictors.identity, "code": code}
+        scoring: dict[str, Any] = {
+            "compare": options,
+            "predictors": self.predictors.identity,
+            "code": code,
+        }
         scoring |= {"tests": self.tests.identity} if self.tests else {}
         return {"run": self.run_identity, "documents": self.documents, **scoring}
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from engine.core.errors import InputError
 from engine.core.io.results import ResultLike, load_result
-from engine.core.moments import simultaneous_z
+from engine.core.moments import Z_95, simultaneous_z
 
 
 def summarize(result: ResultLike) -> xr.Dataset:
@@ -38,6 +38,24 @@ def summarize(result: ResultLike) -> xr.Dataset:
     if "retrieval_risk" not in curves or "k" not in curves.retrieval_risk.dims:
         raise InputError("expected a result with risks along k")
     curves = curves.sortby("k")
+    return _of_an_average(curves) if "averaged_over" in curves.attrs else _landmarks(curves)
+
+
+def _of_an_average(curves: xr.Dataset) -> xr.Dataset:
+    """Errors from a few runs are themselves uncertain, so spans use those of Student's t."""
+    wider = {}
+    for name in ("learning_risk", "retrieval_risk"):
+        margin = curves[f"{name}_high"] - curves[name]
+        wider[f"{name}_stderr"] = (margin / Z_95).fillna(curves[f"{name}_stderr"])
+    summary = _landmarks(curves.assign(wider))
+    for prefix, name in (("best", "retrieval_risk"), ("peak", "learning_risk")):
+        for end in ("_stderr", "_low", "_high"):
+            at_landmark = curves[name + end].sel(k=summary[f"{prefix}_k"])
+            summary[f"{prefix}_{name}{end}"] = at_landmark.drop_vars("k")
+    return summary
+
+
+def _landmarks(curves: xr.Dataset) -> xr.Dataset:
     summary = xr.merge(
         [
             _extreme(curves, "retrieval_risk", "best", "least", 1),

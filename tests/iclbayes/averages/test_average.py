@@ -110,7 +110,8 @@ def test_ginc_keeps_its_documents_when_compare_draws_new_prompts(key):
 
     result = grid([point(0), point(1)], {key: [0, 1]})
     (dim,) = seed_dimensions(result)
-    assert_error(result, "mean_gap", dim, key == "compare.seed")
+    assert_error(result, "mean_gap", dim, False)
+    assert_error(result, "val_loss", dim, key == "compare.seed")
     assert_error(result, "accuracy", dim, False)
 
 
