@@ -148,7 +148,7 @@ def draw_raventos(result: xr.Dataset) -> Figure:
         log_y(gaps)
         where = "the pool's tasks" if tasks == "pool" else "new tasks"
         risks.set(ylabel="squared error / $d$", title=f"On {where}: mean over $k$")
-        gaps.set(ylabel="squared difference / $d$", title="Ridge's gap to dMMSE: mean over $k$")
+        gaps.set(ylabel="squared difference / $d$", title=f"Ridge's mean gap to dMMSE on {where}")
         by_k.set(ylabel="squared error / $d$", title=f"On {where}")
     legend(figure, grid[0, 0], grid[0, 2])
     prompts = json.loads(result.attrs["config"])["prompts"]
