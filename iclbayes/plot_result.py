@@ -52,7 +52,7 @@ def plot(
     variable: str | None = None,
     predictors: str | Sequence[str] | None = None,
     ax: Axes | Sequence[Axes] | None = None,
-    size: str | tuple[float, float] | None = None,
+    size: str | float | tuple[float, float] | None = None,
     xscale: _Scale | None = None,
     yscale: _Scale | None = None,
     divide_by_d: Switch = False,
@@ -80,8 +80,8 @@ def plot(
     ax : matplotlib.axes.Axes, or an array of them, optional
         Where to draw. One Axes gets the main panel, which is the first. An array must have one for
         each panel.
-    size : pair of float, optional
-        The width and the height of a new figure, in inches.
+    size : float or pair of float, optional
+        The width and the height of a new figure, in inches. A width alone gets a height to suit.
     xscale, yscale : {"linear", "log"}, optional
         The scale of every such axis of numbers. A logarithmic axis of counts keeps a place for 0.
     divide_by_d : bool, default False
@@ -175,10 +175,10 @@ def _canvas(ax: Any, size: Any) -> Canvas:
     if size is None:
         return Canvas()
     sides = re.split(r"\s*[x,]\s*", size) if isinstance(size, str) else as_list(size)
-    if len(sides) != 2:
+    if len(sides) not in (1, 2):
         raise InputError(f"size: expected a width and a height in inches, got {quoted(size)}")
-    width, height = (checked("size", _Inches, side) for side in sides)
-    return Canvas((), (width, height))
+    width, *height = (checked("size", _Inches, side) for side in sides)
+    return Canvas((), (width, height[0] if height else None))
 
 
 def _finish_callers_axes(panels: Sequence[Axes], unused: Figure, is_swept: bool) -> Any:

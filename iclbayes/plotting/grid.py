@@ -58,22 +58,20 @@ def draw(
         result[name] = result[name].where(np.isfinite(result[name]))
     if name.endswith("gap"):
         result[name] = result[name].assign_attrs({WORDS: _gap_in_words(whole, name, bayes)})
-    styles = None
+    styles, caveats = None, []
     if "predictor" in result[name].dims:
         result, styles, left_out = shown_predictors(result, name, bayes)
-        notes += [left_out, result.attrs.get(NO_FLOOR, "") if bayes in styles else ""]
+        caveats = [left_out, result.attrs.get(NO_FLOOR, "") if bayes in styles else ""]
     numbers = [
         dim
         for dim in result[name].dims
         if result.sizes[dim] > 1 and result[dim].dtype.kind in "fiu"
     ]
     result = result.sortby(numbers)
-    lone = [dim for dim, size in result.sizes.items() if size == 1]
-    is_one_number = len(lone) == len(result.sizes)
-    result = result.squeeze([dim for dim in lone if not (is_one_number and dim == "predictor")])
+    result = _without_lone_dimensions(result, has_panels=style != "heatmap")
     if style == "heatmap":
         figure = heat_maps(result, name, _heat_map_dimensions(result[name], swept))
-        return titled(figure, subject, *notes, *notes_on_runs(whole, name, ""))
+        return titled(figure, subject, *notes, *notes_on_runs(whole, name, ""), *caveats)
     if (layout := layout_of(result, name, swept, seeds, style == "facets")) is None:
         raise InputError(f"{name} is one number here, so there is nothing to draw")
     if "predictor" in result.coords and "predictor" not in result.dims:
@@ -82,11 +80,18 @@ def draw(
             result = result.drop_vars("predictor")
         if styles and lone_predictor == "model":
             styles["model"]["label"] = None
-    if styles and name.endswith("model_gap") and layout.colour != layout.across:
+    if styles and name.endswith("model_gap"):
         styles = {each: look | {"label": f"to {look['label']}"} for each, look in styles.items()}
     marks = marks_of(result, layout)
     notes += [note_on_repeats(result, layout.repeats), *notes_on_runs(whole, name, marks)]
-    return titled(curves(result, [name], layout, styles), subject, *notes)
+    return titled(curves(result, [name], layout, styles), subject, *notes, *caveats)
+
+
+def _without_lone_dimensions(result: xr.Dataset, has_panels: bool) -> xr.Dataset:
+    """One test still titles its panel, and one number is still a point above its predictor."""
+    lone = [dim for dim, size in result.sizes.items() if size == 1]
+    kept = {"test": has_panels, "predictor": len(lone) == len(result.sizes)}
+    return result.squeeze([dim for dim in lone if not kept.get(str(dim))])
 
 
 def _has_infinite(values: xr.DataArray) -> bool:

@@ -158,9 +158,7 @@ def _looks(
     ):
         indexes = dict(zip(dims, (first, second, *rest), strict=True))
         indexes.pop(None, None)
-        unlabelled = (
-            {"label": None} if second or any(rest) or layout.colour == layout.across else {}
-        )
+        unlabelled = {"label": None} if second or any(rest) else {}
         looks.append((indexes, colour | line_style | thin | unlabelled))
     return looks
 
@@ -267,6 +265,6 @@ def _drop_inner_labels(panels: Sequence[Any], share_y: bool) -> None:
 
 def _heading(result: xr.Dataset, layout: Layout) -> str:
     """What the legend's colours stand for, unless their labels say it."""
-    if layout.colour in (None, layout.across) or is_self_explaining(result, layout.colour):
+    if layout.colour is None or is_self_explaining(result, layout.colour):
         return ""
     return dimension_name(result, layout.colour)

@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 from iclbayes.averages.runs import notes_on_average
 from iclbayes.averages.seeds import seed_dimensions, swept_dimensions, swept_keys
-from iclbayes.plotting.style import as_text, interval
+from iclbayes.plotting.style import CANVAS, as_text, interval
 from iclbayes.plotting.sweep_labels import dimension_name
 from iclbayes.plotting.titles import title_of
 
 _NARROW_INCHES = 4.5
+_NOTES_INCHES = 0.35
 
 
 def titled(figure: Figure, subject: str, *notes: str) -> Figure:
@@ -22,6 +23,8 @@ def titled(figure: Figure, subject: str, *notes: str) -> Figure:
     title = figure.suptitle("\n".join(filter(None, (subject, clauses))))
     if figure.get_figwidth() < _NARROW_INCHES:  # It takes several lines there.
         title.set_fontsize("small")
+        if (size := CANVAS.get().size) and size[1] is None:
+            figure.set_figheight(figure.get_figheight() + _NOTES_INCHES)
     return figure
 
 

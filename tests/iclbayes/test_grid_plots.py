@@ -131,6 +131,11 @@ def test_seeds_alone_give_the_averaged_curves_over_k(trained):
     assert "a pool of 2 tasks" in figure.get_suptitle()
 
 
+def test_one_test_titles_its_panel_and_a_width_alone_is_a_size(trained):
+    figure = plot(trained, select={"test": "new"}, size=3.25)
+    assert ([axes.get_title() for axes in figure.axes], figure.get_figwidth()) == (["new"], 3.25)
+
+
 def test_no_line_joins_runs():
     runs = result("grid runs")
     (axes,) = plot(runs, predictors="bayes").axes
