@@ -21,7 +21,8 @@ from engine.regression.prompts.shifts import SCALED, SHIFTS
 from iclbayes.evaluation import evaluate
 from iclbayes.figures import Options
 from iclbayes.plotting.predictors import predictor_styles
-from iclbayes.plotting.style import COLOURS, count_axis, curve, legend, log_y, panel_list, panels
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import COLOURS, curve, legend, panel_list, panels
 from iclbayes.plotting.titles import describe_shift
 
 _GARG_PROMPTS = 1280

@@ -8,7 +8,8 @@ from engine.core.io.results import labelled
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import record, swept
 from iclbayes.plotting.predictors import predictor_styles
-from iclbayes.plotting.style import count_axis, curve, legend, panels, with_uncertainty
+from iclbayes.plotting.scales import count_axis
+from iclbayes.plotting.style import curve, legend, panels, with_uncertainty
 
 _DIM = 5
 _SIGMA_Y = 0.5

@@ -12,7 +12,8 @@ from engine.regression.config.resolve import load_config
 from engine.regression.prompts.samplers import sample_pretraining
 from iclbayes.figures import Options
 from iclbayes.plotting.risk import draw_components, draw_modes
-from iclbayes.plotting.style import COLOURS, drop_inner_labels, legend, log_y, panels, short_number
+from iclbayes.plotting.scales import log_y
+from iclbayes.plotting.style import COLOURS, drop_inner_labels, legend, panels, short_number
 from iclbayes.plotting.titles import describe_sampling
 from iclbayes.sweeps import sweep
 

@@ -15,17 +15,8 @@ from iclbayes.figures import Options
 from iclbayes.plotting import scalar_demo as demo_plot
 from iclbayes.plotting.bounds import draw_bounds as draw_bound_lines
 from iclbayes.plotting.risk import draw_components
-from iclbayes.plotting.style import (
-    COLOURS,
-    MODES,
-    count_axis,
-    curve,
-    legend,
-    level,
-    log_y,
-    panels,
-    short_number,
-)
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import COLOURS, MODES, curve, legend, level, panels, short_number
 from iclbayes.plotting.titles import describe, describe_sampling
 from iclbayes.sweeps import sweep
 

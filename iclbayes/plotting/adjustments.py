@@ -18,14 +18,8 @@ from engine.core.config.documents import in_sections
 from engine.core.errors import InputError
 from engine.core.gather import by_point
 from engine.regression.config.resolve import load_prior
-from iclbayes.plotting.style import (
-    COLOURS,
-    MODES,
-    PER_DIMENSION,
-    count_axis,
-    log_y,
-    marked_as_divided,
-)
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import COLOURS, MODES, PER_DIMENSION, marked_as_divided
 
 
 def set_scales(panels: Sequence[Axes], xscale: str | None, yscale: str | None) -> None:

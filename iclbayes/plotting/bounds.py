@@ -4,7 +4,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.style import MODES, count_axis, curve, legend, log_y, panels
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import MODES, curve, legend, panels
 from iclbayes.plotting.titles import describe
 
 _LINES = {

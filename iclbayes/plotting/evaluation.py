@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from engine.core.means import k_left_out
 from iclbayes.plotting.predictors import note_on_bayes, predictor_curves, predictors_of
-from iclbayes.plotting.style import count_axis, legend, log_y, panels
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import legend, panels
 from iclbayes.plotting.titles import describe, has_tasks_to_retrieve, title_of
 
 _LABELS = {

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 
 from engine.core.moments import Z_95
 from iclbayes.plotting.predictors import in_words, note_on_bayes, predictor_curves, predictor_styles
+from iclbayes.plotting.scales import count_axis, tick_each_count
 from iclbayes.plotting.style import (
     COLOURS,
     MAX_CATEGORIES,
     colour_bar,
-    count_axis,
     curve,
     drop_inner_labels,
     first_of,
@@ -23,7 +23,6 @@ from iclbayes.plotting.style import (
     legend,
     panel_list,
     panels,
-    tick_each_count,
     with_uncertainty,
 )
 from iclbayes.plotting.titles import describe_problem, title_of

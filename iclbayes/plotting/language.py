@@ -6,15 +6,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iclbayes.plotting.style import (
-    MODES,
-    as_text,
-    count_axis,
-    curve,
-    legend,
-    panels,
-    tick_each_count,
-)
+from iclbayes.plotting.scales import count_axis, tick_each_count
+from iclbayes.plotting.style import MODES, as_text, curve, legend, panels
 
 
 def draw(result: xr.Dataset) -> Figure:

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.predictors import in_words, predictor_styles, predictors_of
-from iclbayes.plotting.style import count_axis, curve, panels
+from iclbayes.plotting.scales import count_axis
+from iclbayes.plotting.style import curve, panels
 
 
 def draw(result: xr.Dataset) -> Figure:

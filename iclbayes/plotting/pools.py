@@ -14,7 +14,8 @@ from iclbayes.plotting.predictors import (
     predictor_styles,
     predictors_of,
 )
-from iclbayes.plotting.style import count_axis, curve, legend, level, log_y, panel_list
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import curve, legend, level, panel_list
 from iclbayes.plotting.titles import describe_problem, title_of
 from iclbayes.plotting.training import describe_network
 

@@ -5,7 +5,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.risk import draw_components
-from iclbayes.plotting.style import count_axis, curve, first_of, legend, panels
+from iclbayes.plotting.scales import count_axis
+from iclbayes.plotting.style import curve, first_of, legend, panels
 from iclbayes.plotting.titles import describe, title_of
 
 

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.mixture import step_axis
-from iclbayes.plotting.style import COLOURS, as_text, count_axis, legend, panel_list
+from iclbayes.plotting.scales import count_axis
+from iclbayes.plotting.style import COLOURS, as_text, legend, panel_list
 from iclbayes.plotting.titles import describe_problem, title_of
 from iclbayes.plotting.training import describe_network
 

@@ -6,16 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from iclbayes.plotting.bounds import draw_bounds
-from iclbayes.plotting.style import (
-    COLOURS,
-    MAX_CATEGORIES,
-    MODES,
-    count_axis,
-    curve,
-    legend,
-    log_y,
-    panel_list,
-)
+from iclbayes.plotting.scales import count_axis, log_y
+from iclbayes.plotting.style import COLOURS, MAX_CATEGORIES, MODES, curve, legend, panel_list
 from iclbayes.plotting.titles import describe, has_one_centre, has_tasks_to_retrieve, is_noiseless
 
 COMPONENT_LABELS = {

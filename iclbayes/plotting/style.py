@@ -15,7 +15,6 @@ from engine.core.errors import InputError, InputWarning
 from engine.core.io.files import atomic_write
 from engine.core.io.paths import PathLike, check_writable
 from engine.core.moments import Z_95
-from iclbayes.plotting.scales import count_axis, log_y, tick_each_count  # noqa: F401
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

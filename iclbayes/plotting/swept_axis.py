@@ -12,7 +12,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, Locator, NullLocator
 
-from iclbayes.plotting.style import count_axis
+from iclbayes.plotting.scales import count_axis
 from iclbayes.plotting.sweep_labels import (
     dimension_name,
     is_category,

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from iclbayes.plotting.predictors import MATCHED, predictor_styles
+from iclbayes.plotting.scales import log_y
 from iclbayes.plotting.style import (
     CANVAS,
     COLOURS,
@@ -21,7 +22,6 @@ from iclbayes.plotting.style import (
     curve,
     interval,
     legend,
-    log_y,
     panel_list,
     with_uncertainty,
 )

@@ -11,7 +11,7 @@ import xarray as xr
 from engine.core.config.documents import in_sections
 from engine.regression.config.presets import PRESETS
 from engine.regression.config.resolve import load_prior
-from engine.regression.model import Prior
+from engine.regression.model import Prior, same_prior
 from engine.regression.prompts.shifts import DEFAULT_SCALE
 from iclbayes.plotting.style import as_text, short_number
 
@@ -56,6 +56,7 @@ def describe_test(config: Mapping[str, Any], unsaid: Collection[str] = ()) -> st
     prior = _prior(config.get("prior") or {})
     is_own = task.get("prior") == "own"
     source = prior if is_own else _prior(task["prior"]) if task.get("prior") else None
+    is_own = same_prior(source, prior)
     noise = task.get("label_noise")
     usual_noise = (None, source.sigma_y if source else 0)
     scale = (task.get("scale") or DEFAULT_SCALE) if may_say("task.scale") else None

@@ -17,15 +17,14 @@ from iclbayes.plotting.predictors import (
     predictor_styles,
     predictors_of,
 )
+from iclbayes.plotting.scales import count_axis, log_y
 from iclbayes.plotting.style import (
     COLOURS,
     MODES,
     as_text,
-    count_axis,
     curve,
     legend,
     level,
-    log_y,
     panel_list,
     panels,
 )

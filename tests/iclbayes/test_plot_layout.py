@@ -14,7 +14,7 @@ import iclbayes
 from iclbayes import plot
 from iclbayes.figures.phases import draw_phase_diagram
 from iclbayes.plotting.page import arrange
-from iclbayes.plotting.style import count_axis, log_y
+from iclbayes.plotting.scales import count_axis, log_y
 from iclbayes.result_kinds import kind_of
 from tests.tiny_results import RESULTS, result
 

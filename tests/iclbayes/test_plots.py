@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 import iclbayes
 from iclbayes import InputError, bounds, evaluate, plot, risk, sweep
-from iclbayes.plotting.style import MODES, count_axis
+from iclbayes.plotting.scales import count_axis
+from iclbayes.plotting.style import MODES
 from tests.support import DATA
 
 

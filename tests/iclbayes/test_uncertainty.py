@@ -59,7 +59,7 @@ def test_every_problem_prints_the_same_table_of_means(name, capsys):
     lines = capsys.readouterr().out.splitlines()
     means = ["mean_loss", "mean_excess_loss", "mean_gap"]
     (header,) = (at for at, line in enumerate(lines) if line.split()[-3:] == means)
-    first = scored.isel(predictor=0, pool=0, missing_dims="ignore")
+    first = scored.isel(predictor=0, pool=0, test=0, missing_dims="ignore")
     assert_prints(lines[header + 1], [(first, each) for each in means])
     assert "bayes_gap" not in "".join(lines)
     if "mixture_unexplained" in scored:
