@@ -22,6 +22,7 @@ from hmm_ginc.settings import MAX_LENGTH
 # These keep an evaluation's documents from outweighing its grid of prompts.
 _MAX_CONTEXT = 2**14
 _MAX_PROBABILITIES = 2**25
+_MAX_OPERATIONS = 2**32
 _MIN_DOCUMENTS = 2
 
 
@@ -63,7 +64,11 @@ def score_documents_for(predictor_set: PredictorSet, progress: bool) -> xr.Datas
     context = min([_MAX_CONTEXT, *filter(None, (context_of(*each) for each in own.items()))])
     first = validation_documents(dataset, 1, context)
     own = {name: each for name, each in own.items() if _takes(name, each, first[:, :-1])}
-    count = min(dataset.documents.val, _MAX_PROBABILITIES // first.size // dataset.model.vocabulary)
+    model = predictor_set.trained_on.pretraining
+    states = model.concepts * model.entities * model.properties
+    operations = states * (model.entities + model.properties)  # Of inference, for each token.
+    tokens = min(_MAX_PROBABILITIES // model.vocabulary, _MAX_OPERATIONS // operations)
+    count = min(dataset.documents.val, tokens // first.size)
     documents = validation_documents(dataset, max(count, _MIN_DOCUMENTS), context)
     references = {
         "strict": MixturePredictor(predictor_set.trained_on.pretraining),

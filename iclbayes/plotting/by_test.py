@@ -72,7 +72,7 @@ def one_test(result: xr.Dataset, name: str) -> xr.Dataset:
     """A test's slice, as if it had been the only one: its config gives the prompts."""
     part = result.sel(test=name, drop=True)
     config = json.loads(result.attrs.get("tests", "{}")).get(name)
-    key = "evaluation_config" if "comparison" in result.attrs["kind"] else "config"
+    key = "evaluation_config" if "evaluation_config" in result.attrs else "config"
     return part if config is None else part.assign_attrs({key: json.dumps(config)})
 
 
@@ -80,11 +80,11 @@ def note_on_floor(result: xr.Dataset) -> str:
     """A clause for the title, if some tests have a Bayes of their own."""
     if "test" not in result.dims or "mean_gap" not in result or MATCHED not in result["predictor"]:
         return ""
-    tests = tests_with_values(result["mean_gap"].sel(predictor=MATCHED))
+    tests = names_of_tests_with_values(result["mean_gap"].sel(predictor=MATCHED))
     return tests and f"the training prior's Bayes is no floor on {tests}"
 
 
-def tests_with_values(scores: xr.DataArray) -> str:
+def names_of_tests_with_values(scores: xr.DataArray) -> str:
     """The names of the tests that have any score, each in quotation marks."""
     applies = scores.notnull().any([dim for dim in scores.dims if dim != "test"])
     return ", ".join(f'"{as_text(name)}"' for name in scores["test"].values[applies.values])

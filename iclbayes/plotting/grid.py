@@ -28,6 +28,7 @@ from iclbayes.plotting.sweep_labels import (
 )
 from iclbayes.plotting.swept_curves import curves, marks_of
 from iclbayes.plotting.swept_titles import (
+    has_networks,
     note_on_repeats,
     notes_on_runs,
     subject_of,
@@ -101,7 +102,7 @@ def _has_infinite(values: xr.DataArray) -> bool:
 def _chosen(grid: xr.Dataset, headline: str, variable: str | None) -> tuple[xr.Dataset, str]:
     """The variable to draw, and the grid with only the predictors that it concerns."""
     name = variable or headline
-    if variable is None and "comparison" in grid.attrs["point_kind"]:
+    if variable is None and has_networks(grid):
         if "mean_model_gap" in grid and (grid["predictor"] != "model").any():
             name = "mean_model_gap"
         elif "predictors_chosen" not in grid.attrs:
@@ -151,7 +152,7 @@ def _subject(grid: xr.Dataset, points: list[dict[str, Any]]) -> tuple[str, str, 
     problem, test = described(unsaid)
     said = [name for name, key in fixed.items() if described([*unsaid, key]) != (problem, test)]
     who = "Predictors"
-    if "comparison" in grid.attrs["point_kind"]:
+    if has_networks(grid):
         networks = (json.loads(each["config"]).get("network", {}) for each in points)
         names = (architecture_in_words(each.get("architecture", "")) for each in networks)
         who = _shared(names) or "Networks"

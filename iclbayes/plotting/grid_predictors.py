@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from iclbayes.plotting.by_test import NO_FLOOR, tests_with_values
+from iclbayes.plotting.by_test import NO_FLOOR, names_of_tests_with_values
 from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
 
 # Regression scores these unasked. A network's gap to them is drawn only on request.
@@ -69,4 +69,4 @@ def _equal(first: xr.DataArray, second: xr.DataArray, name: str) -> str:
         return f" = {in_words(name)}"
     if "test" not in second.dims:
         return f" (= {in_words(name)} at some points)"
-    return f" (= {in_words(name)} on {tests_with_values(second)})"
+    return f" (= {in_words(name)} on {names_of_tests_with_values(second)})"

@@ -55,7 +55,7 @@ def notes_on_runs(result: xr.Dataset, name: str, marks: str) -> list[str]:
         mean = f"mean of {runs} seeds" if over == "seed" else f"mean of {runs} runs over {over}"
         notes = [mean if most > 1 else "", f"95% {marks}" if has_interval else ""]
         return [as_text(note) for note in (*notes, *notes_on_average(result)) if note]
-    is_trained = "comparison" in result.attrs.get("point_kind", "")
+    is_trained = has_networks(result)
     notes = [f"95% {marks}{' over prompts' if is_trained else ''}"] if has_interval else []
     seeds = [dim for dim in seed_dimensions(result) if result.sizes[dim] > 1]
     if is_trained and not seeds:
@@ -84,3 +84,9 @@ def _diverged(result: xr.Dataset, most: int = 3) -> str:
         for place in places
     )
     return as_text(" and ".join(runs))
+
+
+def has_networks(result: xr.Dataset) -> bool:
+    """A user's problem gives the kind `comparison` even where only its references were scored."""
+    points = result["point_attributes"].values.flat if "point_attributes" in result else ()
+    return any('"evaluation_config"' in text for text in points)

@@ -11,7 +11,7 @@ import iclbayes
 from hmm_ginc import generate
 from iclbayes import InputError, ginc_generate, ginc_score, load_ginc
 from tests.hmm_ginc import naive
-from tests.support import DATA, assert_refused, run
+from tests.support import DATA, assert_refused, command, run
 
 SMALL = {
     "documents": {"train": 3, "train_length": 40, "val": 2, "val_length": 30},
@@ -170,13 +170,12 @@ def test_a_printed_preset_is_that_preset(tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("in_a_folder_of_its_own")
 def test_the_commands(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(SMALL))
 
     def ginc(*arguments):
-        return run(
-            "ginc", *arguments, "--plot", f"{arguments[0]}.png", cwd=tmp_path, check=True
-        ).stdout
+        return command("ginc", *arguments, "--plot", f"{arguments[0]}.png").stdout
 
     ginc("generate", "c.json", "-o", "d")
     printed = json.loads(ginc("score", "d", "d/val.json", "--json"))

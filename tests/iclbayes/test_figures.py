@@ -1,10 +1,14 @@
 """Each of the papers' claims, on the data behind its figure."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+from engine.core.config.stack import load_stack
 from hmm_ginc import comparison
 from iclbayes import InputError, compare, load_result, plot, reproduce, summarize
+from iclbayes.figures import training_sweeps
 from tests.support import assert_refused, assert_within_errors, run
 
 pytestmark = pytest.mark.slow
@@ -22,7 +26,10 @@ def figure(tmp_path):
 
 @pytest.fixture
 def _small_ginc_comparisons(monkeypatch):
-    """Shrink the parts of a comparison that `prompts` does not."""
+    """Shrink the parts of a run and of its comparison that `steps` and `prompts` do not."""
+    monkeypatch.setattr(comparison, "ginc_orderings", partial(comparison.ginc_orderings, sets=2))
+    few = {"data.validation_size": 8}
+    monkeypatch.setattr(training_sweeps, "load_stack", lambda c: load_stack({**c, **few}))
     documents = comparison.validation_documents
     monkeypatch.setattr(
         comparison, "validation_documents", lambda data, _, context: documents(data, 4, context)
@@ -112,7 +119,8 @@ def test_the_discrete_prior_approaches_ridge(figure):
     assert (abs(np.log(ratios)) < np.log(2)).all()
 
 
-def test_examples_help_only_if_pretraining_had_the_concepts(figure):
+def test_examples_help_only_if_pretraining_had_the_concepts(figure, monkeypatch):
+    monkeypatch.setattr("hmm_ginc.validation._MAX_PROBABILITIES", 0)  # The figure needs no losses.
     result = figure("ginc", prompts=400)
     smoothed = result.sel(predictor="smoothed")
     for name in ("accuracy", "true_concept_posterior"):

@@ -24,7 +24,7 @@ LAYERS = {
     SWEEPS: [CORE, SIMD, PROBLEMS, REGRESSION],
     "hmm_ginc": [*SHARED, SIMD],
     "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
-    "iclbayes.plotting": [CORE, REGRESSION],
+    "iclbayes.plotting": [CORE, REGRESSION, "iclbayes.averages"],
     "iclbayes": [*SHARED, REGRESSION, POOLS, SWEEPS, "hmm_ginc", "lightning_models"],
     "benchmarks": [
         "engine",

@@ -73,6 +73,8 @@ def test_the_tutorial_opens_as_a_notebook():
 def test_an_example_sweep_runs(config, tmp_path):
     script = config.with_suffix(".py")
     briefly = {"training.steps": 1, "data.validation_size": 8, "sweep.seed": [0]}
+    if config.stem == "raventos":
+        briefly["sweep.prior.components"] = [2, 4]
     changed = ChangedConfig(config, briefly) if "run: train" in config.read_text() else config
     code = script if script.exists() else None
     assert iclbayes.plot(iclbayes.sweep(changed, tmp_path / "out.nc", code=code, prompts=64)).axes

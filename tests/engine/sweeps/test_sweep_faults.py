@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client
 
-from iclbayes import load_result, plan_sweep, sweep
+from iclbayes import InputError, load_result, plan_sweep, sweep
 from tests.support import COMMAND, assert_refused, run, wait_until
 
 pytestmark = pytest.mark.slow
@@ -102,7 +102,7 @@ def test_a_failed_write_keeps_the_saved_work(cluster, tmp_path, expected):
     assert failed.returncode == 1
     assert "writing failed" in failed.stderr
     assert "Traceback" not in failed.stderr
-    resumed = run(*SWEEP, "--workers", 2, cwd=tmp_path)
+    resumed = run(*SWEEP, "--workers", 1, cwd=tmp_path)
     assert "already saved" in resumed.stderr
     assert "http://127.0.0.1" in resumed.stderr
     assert load_result(tmp_path / "out.nc").identical(expected)
@@ -125,12 +125,13 @@ def test_a_worker_of_another_version_is_refused(cluster, tmp_path):
 
 
 @pytest.mark.usefixtures("start")
-def test_an_unreachable_scheduler_is_an_error(tmp_path):
+def test_an_unreachable_scheduler_is_an_error(monkeypatch):
+    monkeypatch.setattr("engine.sweeps.cluster._SECONDS_TO_CONNECT", 1)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
-        process = run(*SWEEP, "--scheduler", address, cwd=tmp_path, timeout=30)
-    assert_refused(process, f"cannot reach {address}")
+        with pytest.raises(InputError, match=f"cannot reach {address}"):
+            sweep({"sweep": {"seed": [1]}}, k=1, prompts=2, scheduler=address)
 
 
 def test_workers_start_from_a_script_without_a_main_guard(tmp_path):

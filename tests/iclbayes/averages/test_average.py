@@ -106,6 +106,7 @@ def test_ginc_keeps_its_documents_when_compare_draws_new_prompts(key):
         config["ginc"]["seed"] += seed * (key == "ginc.seed")
         run["mean_gap"] += seed
         run["accuracy"] += seed
+        run["val_loss"] += seed
         return run.assign_attrs(config=json.dumps(config), evaluation_config=json.dumps(prompts))
 
     result = grid([point(0), point(1)], {key: [0, 1]})

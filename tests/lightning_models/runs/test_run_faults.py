@@ -148,9 +148,9 @@ def test_no_snapshot_is_deleted(folder, tmp_path):
     assert (mine.read_text(), load_run(folder, 15).step) == ("mine", 15)
 
 
-@pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.slow
-def test_a_launchers_variables_and_files_do_not_matter(trained, tmp_path, monkeypatch, devices):
+def test_two_ranks_match_one_whatever_a_launcher_left_behind(trained, tmp_path, monkeypatch):
+    """Had the ranks seen the same rows, or kept their own metrics, the runs would differ."""
     (scratch := tmp_path / "a space").mkdir()
     variables = {"SLURM_NTASKS": 1, "SLURM_PROCID": 1, "NODE_RANK": 1, "TMPDIR": scratch}
     for name, value in variables.items():
@@ -158,9 +158,12 @@ def test_a_launchers_variables_and_files_do_not_matter(trained, tmp_path, monkey
     monkeypatch.setattr("tempfile.tempdir", None)
     monkeypatch.chdir(tmp_path)
     shutil.copy(trained / "checkpoints/last.ckpt", "hpc_ckpt_1.ckpt")
-    metrics = train(tiny.config(tensorboard=True), "new", max_steps=10, devices=devices)
-    assert metrics.step.values.tolist() == [10]
-    assert list(tmp_path.glob("new/tensorboard/events*"))
+    config = tiny.config("ginc", "lstm", network={"dropout": 0}, tensorboard=True)
+    one, two = (train(config, f"on-{devices}", devices=devices) for devices in (1, 2))
+    assert one.step.values.tolist() == [10, 20, 30]
+    tiny.assert_same_weights("on-1", "on-2", 1e-4)
+    np.testing.assert_allclose(two.to_array(), one.to_array(), rtol=1e-4)
+    assert len(list(tmp_path.glob("on-*/tensorboard/events*"))) == 2
 
 
 def test_tensorboard_has_the_rows_of_the_csv(tmp_path):

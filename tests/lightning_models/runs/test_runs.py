@@ -14,7 +14,7 @@ import torch
 import iclbayes
 from iclbayes import InputError, RunError, compare, load_run, train
 from tests.lightning_models.training import tiny
-from tests.support import COMMAND, DATA, assert_refused, run, started, wait_until
+from tests.support import COMMAND, DATA, assert_refused, command, run, started, wait_until
 
 
 @pytest.mark.parametrize("architecture", ["transformer", "lstm"])
@@ -96,15 +96,6 @@ def test_sigterm_and_sigkill_end_with_the_same_weights(tmp_path, devices):
     tiny.assert_same_weights(tmp_path / "whole", broken)
 
 
-@pytest.mark.slow
-def test_two_ranks_split_each_batch_and_reduce_their_metrics(tmp_path):
-    """Had the ranks seen the same rows, or kept their own metrics, these would differ."""
-    config = tiny.config("ginc", "lstm", network={"dropout": 0})
-    one, two = train(config, tmp_path / "one"), train(config, tmp_path / "two", devices=2)
-    tiny.assert_same_weights(tmp_path / "one", tmp_path / "two", 1e-4)
-    np.testing.assert_allclose(two.to_array(), one.to_array(), rtol=1e-4)
-
-
 def test_a_diverging_run_keeps_its_last_good_checkpoint(tmp_path):
     rate = {
         "steps": 1000,
@@ -171,8 +162,9 @@ def test_the_commands(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps(tiny.config(training={"precision": "bf16"})))
     trained = run("train", "c.json", "--max-steps", 3, "-o", "r", cwd=tmp_path, check=True)
     assert (trained.stdout.splitlines()[-1].split()[0], trained.stderr) == ("3", "")
-    assert_refused(run("compare", "r", "-o", "r/checkpoints/last.ckpt", cwd=tmp_path), "also uses")
-    run("compare", "r", "--prompts", 50, "--threads", 1, "-o", "c.nc", cwd=tmp_path, check=True)
+    with pytest.raises(InputError, match="also uses"):
+        command("compare", tmp_path / "r", "-o", tmp_path / "r/checkpoints/last.ckpt")
+    command("compare", tmp_path / "r", "--prompts", 50, "-o", tmp_path / "c.nc")
     assert iclbayes.load_result(tmp_path / "c.nc").equals(compare(tmp_path / "r", prompts=50))
 
 

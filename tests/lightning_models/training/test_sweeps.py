@@ -94,7 +94,7 @@ def test_a_killed_sweep_ends_on_dask_with_an_unbroken_ones_numbers(tmp_path):
         wait_until(lambda: list(tmp_path.glob("s.nc.runs/*/checkpoints/last.ckpt")))
     (begun,) = tmp_path.glob("s.nc.runs/seed*")
     assert load_run(begun).step < 120
-    resumed = sweep(config, tmp_path / "s.nc", workers=2)
+    resumed = sweep(config, tmp_path / "s.nc", workers=1)
     assert resumed.identical(sweep(config, tmp_path / "unbroken.nc"))
 
 

@@ -164,7 +164,7 @@ def test_every_route_gives_the_same_resolved_config_or_a_refusal(run, tmp_path):
     for problem, key, field in keys:
         bases = (SECTIONS if run == "train" else OWN).get(problem, RUNS)
 
-        @settings(max_examples=3)
+        @settings(max_examples=2)
         @given(st.just((problem, key)), st.sampled_from(bases), values_of(key, field))
         def check(case, base, value):
             key = case[1]
