@@ -19,7 +19,7 @@ from engine.problems.chosen_predictors import ChosenPredictors, choose_predictor
 from engine.problems.named_tests import NamedTests, resolve_tests
 from engine.problems.own_code import CodeLike
 from engine.problems.table import Identified, ProblemTable
-from engine.problems.tests_section import as_given, split_tests
+from engine.problems.tests_section import as_given, split_tests, warn_of_replaced_keys
 from engine.sweeps.experiments import Experiment, ExperimentGrid, load_experiment_grid
 from iclbayes.evaluation import evaluate_problem
 from iclbayes.installation import require_training
@@ -74,7 +74,9 @@ def experiment_grid(
 ) -> ExperimentGrid:
     problems = PROBLEMS.with_code(code)
     experiment = _training(problems) if run == "train" else _evaluation(problems, stack)
-    return load_experiment_grid(experiment, stack, flags)
+    grid = load_experiment_grid(experiment, stack, flags)
+    warn_of_replaced_keys(split_tests(stack)[1], grid.names)
+    return grid
 
 
 def _training(problems: ProblemTable) -> Experiment:

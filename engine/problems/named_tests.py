@@ -17,7 +17,14 @@ from engine.problems.table import ProblemTable
 from engine.problems.tests_section import TESTS, split_tests
 
 _SIZES = ("k", "length", "prompts", "prompts.count", "precision", "max_prompts", "seed")
-_NOT_ABOUT_PROMPTS = (*_SIZES, "predictors", "diagnostics", "bounds")
+_NOT_ABOUT_PROMPTS = (
+    *_SIZES,
+    "ginc.seed",
+    "ginc.prompts.count",
+    "predictors",
+    "diagnostics",
+    "bounds",
+)
 _SHARED = "is the same for every test, so it belongs outside them"
 
 

@@ -1,12 +1,13 @@
 """The section `tests` of a config. It stands at the top, or under `compare`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from engine.core.config.documents import Document
+from engine.core.config.documents import Document, leaves
 from engine.core.config.stack import Stack, stack_of
+from engine.core.errors import quoted, warn
 
 TESTS = "tests"
 
@@ -28,6 +29,17 @@ def _split(document: Document) -> tuple[Document, Document]:
     others = {key: value for key, value in compare.items() if key != TESTS}
     rest = replace(document, data={**document.data, "compare": others})
     return rest if others else rest.without(["compare"]), document.section("compare").only([TESTS])
+
+
+def warn_of_replaced_keys(tests: Stack | None, swept: Collection[str]) -> None:
+    """A test comes after the sweep, so one that sets a swept key is the same along it."""
+    for document in tests or ():
+        named = document.data[TESTS]
+        for name, test in named.items() if isinstance(named, Mapping) else ():
+            keys = [key for key, _ in leaves(test)] if isinstance(test, Mapping) else []
+            for key in swept:
+                if any(f"{key}.".startswith(f"{each}.") for each in keys):
+                    warn(f"the test {quoted(name)} sets {key}, in place of its swept values")
 
 
 def as_given(tests: Stack | None) -> dict[str, Any]:

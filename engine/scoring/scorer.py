@@ -155,6 +155,8 @@ class Scorer:
             flags[metric.name] |= pairs if metric.is_pairwise else pairs[:, other]
         # The labels' noise hides a long tail in the loss, which the paired difference still has.
         flags["excess_loss"] |= flags["gap"]
+        is_infinite = tally["loss"].largest == np.inf  # Two such losses have no known difference.
+        flags["excess_loss"] |= is_infinite & is_infinite[bayes] & ~is_same[bayes]
         return flags
 
 

@@ -193,7 +193,7 @@ def _dotted(
 
 
 def _read_values(document: Document, place: str, key: str, raw: Any, keys: SweptKeys) -> list[Any]:
-    if key in keys.others:
+    if key in keys.others or "tests" in key.split(".")[:2]:
         raise document.error(place, "cannot be swept; set it outside the sweep")
     if key not in keys.scalars and key.rpartition(".")[0] not in keys.open_sections:
         raise document.error(place, unknown("key", key, keys.scalars))

@@ -73,6 +73,12 @@ def score_rows(
     notes = [*notes_on_means(result, values), *notes_on_average(result)]
     if "matched" in np.atleast_1d(result.get("predictor", ())):
         notes.append("bayes is that of the training prior, and matched is the test's own Bayes")
+    if "parameters" in result and swept and not {"runs", "seed"} & result.variables.keys():
+        notes.append(
+            "the errors are over prompts; with one run each, the spread over seeds is unknown"
+        )
+    selected = (dim for dim in ("test", "pool", "seed") if dim in result.coords)
+    notes += [f"{dim} is {result[dim].item()}" for dim in selected if not result[dim].dims]
     scope = _scope(result, swept) if available else {}
     cell = _longest_prompts(result, swept) if "accuracy" in values else {}
     if predictors is not None and available:

@@ -148,6 +148,10 @@ def _cell(row: Mapping[str, Any], name: str, markup: _Markup) -> str:
         return ""
     elif math.isinf(value):
         text = markup.estimate("-" * (value < 0) + markup.infinity, None, 0)
+    elif (
+        row.get(f"{name}_stderr") == math.inf
+    ):  # As for the excess of one infinite loss on another.
+        text = markup.estimate(f"{value:.4g}", markup.infinity, 0)
     else:
         text = markup.estimate(*rounded(value, row.get(f"{name}_stderr", math.nan)))
     endings = {"flag": "_unreliable", "end": "_at_end"}

@@ -9,13 +9,14 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from engine.core.errors import InputError
+from engine.core.errors import InputError, warn
 from iclbayes.plotting.page import PaperFigure, add_legend
 from iclbayes.plotting.predictors import MATCHED, in_words, predictor_styles
 from iclbayes.plotting.style import CANVAS, Canvas, as_text
 from iclbayes.plotting.titles import title_of
 
 Draw = Callable[[xr.Dataset], Figure]
+_PAGE_HEIGHT = 11
 NO_FLOOR = "no_floor"  # The attribute in which `plot` passes on `note_on_floor`.
 
 
@@ -46,6 +47,9 @@ def draw_tests(result: xr.Dataset, draw: Draw) -> Figure:
     sizes = np.array([_draw_test(result, name, draw, alone).get_size_inches() for name in names])
     width, height = canvas.size or (sizes[:, 0].max(), None)
     figure = PaperFigure((width, height or sizes[:, 1].sum()))
+    if canvas.size and figure.get_figheight() > _PAGE_HEIGHT:
+        tall = f"the figure is {figure.get_figheight():.0f} inches tall"
+        warn(f"{tall}; for a page, draw one test at a time with --select test=NAME")
     parts: Any = figure.subfigures(len(names), height_ratios=sizes[:, 1])
     for name, part in zip(names, parts, strict=True):
         _draw_test(result, name, draw, canvas._replace(figure=part))

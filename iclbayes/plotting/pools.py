@@ -9,6 +9,8 @@ from matplotlib.figure import Figure
 
 from iclbayes.plotting.mixture import draw_weights, step_axis
 from iclbayes.plotting.predictors import (
+    MATCHED,
+    in_words,
     note_on_bayes,
     predictor_curves,
     predictor_styles,
@@ -32,6 +34,7 @@ def draw(result: xr.Dataset) -> Figure:
     figure, every = panel_list(count, 3, 2.6, 3.3)
     # An infinite KL has no place on the axes, and leaves a gap.
     finite = result.map(lambda each: each.where(np.isfinite(each)) if each.dtype == float else each)
+    styles = predictor_styles(predictors_of(result))
     for pool, (first, second, *third) in zip(pools, np.split(every, [3]), strict=False):
         part = finite.sel(pool=pool)
         for axes in (first, second, *third):
@@ -43,9 +46,13 @@ def draw(result: xr.Dataset) -> Figure:
             continue
         _draw_kl(second, part, "reverse_kl")
         for axes in third:
-            curve(axes, result, "true_member_posterior", color="black")
+            own_bayes = MATCHED if MATCHED in styles else "bayes"  # Only it knows those members.
+            curve(axes, result, "true_member_posterior", color=styles[own_bayes]["color"])
             count_axis(axes, result["position"], "tokens seen", log=True)
             axes.set(ylabel="posterior of the true member", ylim=(-0.03, 1.03))
+    for line in (line for axes in every for line in axes.lines if "bayes" in styles):
+        if line.get_label() == in_words("bayes"):  # On new members, with no `matched` beside it.
+            line.set_label(styles["bayes"]["label"])
     legend(figure, *every)
     figure.suptitle(
         title_of(

@@ -100,6 +100,9 @@ def test_gincs_tests_keep_the_trained_mixture():
     assert_has_the_numbers_of(result, "own", evaluate_references(tiny.GINC, prompts=9))
     smoothed = iclbayes.load_problem(tiny.GINC).predictors()["smoothed"]
     theirs, ours = evaluate(smoothed, other, prompts=9), result.sel(test="other")
+    iclbayes.table(result, "t.md", predictors="smoothed", variables="mean_excess_loss")
+    both_infinite = ours.mean_loss.sel(predictor=["strict", "smoothed"]) == np.inf
+    assert ("0 ± ∞†" in Path("t.md").read_text()) == both_infinite.all()
     for name in ("loss", "accuracy"):
         for one, same in (("smoothed", "model"), ("matched", "strict")):
             np.testing.assert_allclose(
@@ -191,6 +194,16 @@ def test_tests_come_from_a_file_from_set_and_from_a_sweep_of_evaluations():
     for tested, name in ((result, "file"), (result, "set"), (swept.sel(seed=0), "new")):
         assert_has_the_numbers_of(tested, name, alone)
     assert iclbayes.sweep(json.loads(swept.config)).equals(swept)
+
+
+def test_a_test_cannot_drop_a_seed_or_a_swept_key_in_silence():
+    with pytest.raises(InputError, match=r"ginc\.seed: is the same for every test"):
+        evaluate_references(tiny.GINC, tests={"a": {"ginc.seed": 4}})
+    grid = {"run": "evaluate", **SMALL, "tests": {"clean": {"task.label_noise": 0}}}
+    with pytest.warns(InputWarning, match="in place of its swept values"):
+        iclbayes.sweep(grid | {"sweep": {"task.label_noise": [1, 2]}})
+    with pytest.raises(InputError, match="cannot be swept"):
+        iclbayes.sweep(grid | {"sweep": {"tests.clean.task.label_noise": [1, 2]}})
 
 
 @pytest.mark.parametrize(
