@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from engine.core.config.documents import Document, leaves, read_document
-from engine.core.config.stack import Stack, preset_named, stack_of
+from engine.core.config.stack import Stack, preset_named, stack_of, without_key
 from engine.core.errors import InputError, quoted, unknown, warn
 from engine.core.io.paths import is_folder, user_path
 from engine.problems.built_in import BuiltInProblem
@@ -73,8 +73,14 @@ def resolve_tests(problems: ProblemTable, problem: Problem, given: Stack) -> Nam
         except InputError as error:
             raise InputError(f"the test {quoted(name)}: {error}") from None
         found[name], are_changes = test, are_changes and is_a_change
-    sections = {name: problems.sections_of(test) for name, test in found.items()}
+    sections = {name: _without_sizes(problems.sections_of(test)) for name, test in found.items()}
     return NamedTests(found, sections, are_changes)
+
+
+def _without_sizes(sections: dict[str, Any]) -> dict[str, Any]:
+    for key in _NOT_ABOUT_PROMPTS:
+        sections = without_key(sections, key) or sections
+    return sections
 
 
 def _by_name(given: Stack) -> dict[str, tuple[Document, Any]]:

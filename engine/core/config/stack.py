@@ -129,7 +129,7 @@ def _with_changes(stack: Stack, changes: Mapping[str, Any]) -> Stack:
             values[key] = value
         elif key == MADE_WITH and stack.made_with:
             stack = replace(stack, made_with={})
-        elif (data := _without(file.data, key)) is not None:
+        elif (data := without_key(file.data, key)) is not None:
             file = replace(file, data=data)
         else:
             raise InputError(f"--set {key}: has no value, and the config has no such key to remove")
@@ -150,12 +150,12 @@ def _dotted(changes: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield key, value
 
 
-def _without(section: Mapping[str, Any], key: str) -> dict[str, Any] | None:
+def without_key(section: Mapping[str, Any], key: str) -> dict[str, Any] | None:
     """The section without a dotted key, or None if it has no such key."""
     if key in section:
         return {name: value for name, value in section.items() if name != key}
     name, _, rest = key.partition(".")
     inner = section.get(name)
-    if isinstance(inner, Mapping) and (smaller := _without(inner, rest)) is not None:
+    if isinstance(inner, Mapping) and (smaller := without_key(inner, rest)) is not None:
         return {**section, name: smaller}
     return None
