@@ -64,6 +64,11 @@ def test_an_example_runs(script, tmp_path):
     assert list(tmp_path.rglob(f"{script.stem}.png"))
 
 
+def test_the_docs_show_the_example_of_raventos_as_it_is():
+    config = (ROOT / "examples/raventos.yaml").read_text()
+    assert config in snippets(ROOT / "docs/seeds-and-tables.md", "yaml")
+
+
 def test_the_tutorial_opens_as_a_notebook():
     kinds = [cell.cell_type for cell in jupytext.read(ROOT / "examples/tutorial.py").cells]
     assert kinds == ["markdown", "code"] * 6 + ["markdown"]
