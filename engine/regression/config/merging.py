@@ -36,7 +36,20 @@ SPREAD_KEYS = ("delta_mu", "sigma_mu", "delta_w", "sigma_w", "w_covariance")
 _KEYS_OF_THE_CENTRES = {"weights", "dim", "components", "seed", "sparsity", "ridge_sigma_w"}
 
 
-def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
+def _sizes_lent_to_the_tasks(earlier: ConfigLayer, later: ConfigLayer) -> set[str]:
+    """The prior's sizes that a preset under `task.prior` takes, and has no value of its own for."""
+    name = earlier.values.get("task.prior.preset")
+    if not name or later.values.keys() & {"task.prior", "task.mu", "task.w", "task.target"}:
+        return set()
+    own = {"dim", *earlier.section("task.prior.")}  # Tasks always follow the prior's dimension.
+    return {f"prior.{key}" for key in PRESETS[name].sizes if key not in own}
+
+
+def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> set[str]:
+    return set(_overtaken(earlier, later)) - _sizes_lent_to_the_tasks(earlier, later)
+
+
+def _overtaken(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
     for prior in _PRIORS:
         old, new = earlier.values.get(prior + "preset"), later.values.get(prior + "preset")
         if new and (prior + "mu" in earlier.values or old not in (None, new)):

@@ -41,6 +41,16 @@ def test_derived_values_follow_a_change():
     assert kept.target == 1
 
 
+def test_a_new_preset_leaves_the_tasks_the_sizes_that_they_inherit():
+    config = {
+        "prior": {"preset": "gaussian-tasks", "dim": 3, "components": 2},
+        "task": {"prior": {"preset": "gaussian-tasks", "seed": 1}},
+    }
+    assert load_config(config, preset="zero-shot").task.prior.components == 2
+    with pytest.raises(InputError, match=r"prior\.components: contradicts the octahedron"):
+        load_config(config, preset="octahedron")
+
+
 def test_baselines_without_a_prior_take_that_of_the_evaluation():
     config = {"prior": {"preset": "octahedron", "sigma_y": 2}, "k": "0..3", "prompts": 50}
     explicit = iclbayes.evaluate(iclbayes.baselines(config), config)
