@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.core.resources import check_memory, ordered_map
+from engine.core.resources import check_memory, ordered_map, stop_flag
 from engine.simd.lanes import OCTET, aligned_zeros
 from hmm_ginc.kernels.forward import GROUP, Chains, PackedSequences, forward
 from hmm_ginc.model import GincModel
 
 _TOKENS_PER_CHUNK = 2**17
 _LIKELIHOODS_PER_CHUNK = 2**20
+_TOKENS_WORTH_A_THREAD = 2**11
 _BITS_BETWEEN_RESCALINGS = 600  # The most that a probability may shrink before it is rescaled.
 
 
@@ -117,6 +118,8 @@ class Mixture:
         # A short sequence costs little time, but as much memory as a long one.
         least_cost = _TOKENS_PER_CHUNK * self.hypotheses // _LIKELIHOODS_PER_CHUNK
         costs = [max(len(sequence) + 1, least_cost) for sequence in sequences]
+        if sum(costs) * self.hypotheses <= _TOKENS_WORTH_A_THREAD:
+            return self._infer(every_position, next_token, states, sequences, stop_flag())
         ends = np.cumsum(costs) // _TOKENS_PER_CHUNK
         cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(sequences)]
         chunks = (sequences[low:high] for low, high in pairwise(cuts))

@@ -23,6 +23,7 @@ from iclbayes.averages.seeds import seed_dimensions
 from iclbayes.earlier_results import with_current_variables
 from iclbayes.figures import FIGURES, function_of
 from iclbayes.plotting.adjustments import (
+    caller_has_colours,
     divided_by_d,
     label_as_divided,
     set_scales,
@@ -150,9 +151,10 @@ def plot(
             label_as_divided(panels)
         if canvas.axes:
             figure = _finish_callers_axes(canvas.axes, figure, kind.is_swept)
-        parts: Sequence[Any] = canvas.axes or [figure]
-        drawn = [artist for part in parts for artist in part.findobj()]
-        use_callers_colours([artist for artist in drawn if artist not in earlier])
+        if caller_has_colours():
+            parts: Sequence[Any] = canvas.axes or [figure]
+            drawn = [artist for part in parts for artist in part.findobj()]
+            use_callers_colours([artist for artist in drawn if artist not in earlier])
         if path is not None:
             save_figure(figure, path)
     return figure

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from engine.core.errors import InputError
@@ -32,24 +33,25 @@ def gather(
     shapes = {n: (len(results), *(len(labels[d]) for d in m.dims)) for n, m in models.items()}
     check_memory(16 * sum(map(math.prod, shapes.values())), f"{len(results):,} results together")
 
-    grid = xr.Dataset(coords=labels)
+    indexes = {dim: pd.Index(values) for dim, values in labels.items()}
+    variables: dict[str, Any] = {}
     for name, model in models.items():
         kind = model.dtype.kind
         table = np.full(shapes[name], _PADDING.get(kind, 0), object if kind == "U" else model.dtype)
         for row, each in enumerate(results):
             if each is not None and name in each:
-                places = [grid.indexes[dim].get_indexer(each[dim].values) for dim in model.dims]
-                table[(row, *np.ix_(*places))] = each[name].values
+                places = [indexes[d].get_indexer(each.variables[d].values) for d in model.dims]
+                table[(row, *np.ix_(*places))] = each.variables[name].values
         table = table.astype(str) if table.dtype == object else table
         shape = *sizes.values(), *table.shape[1:]
-        grid[name] = (*sizes, *model.dims), table.reshape(shape), model.attrs
+        variables[name] = (*sizes, *model.dims), table.reshape(shape), model.attrs
     texts = np.array([json.dumps(_attributes(each), default=_plain) for each in results])
-    grid["point_attributes"] = (
+    variables["point_attributes"] = (
         tuple(sizes),
         texts.reshape(*sizes.values()),
         {"long_name": _LONG_NAME},
     )
-    grid = grid.assign_coords(coordinates.coords)
+    grid = xr.Dataset(variables, labels).assign_coords(coordinates.coords)
     for dim in labels:
         grid[dim].attrs = next(each[dim].attrs for each in present if dim in each.dims)
     names = {str(name): each.attrs.get("long_name", name) for name, each in grid.variables.items()}

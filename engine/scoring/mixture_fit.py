@@ -121,18 +121,14 @@ class MixtureFit:
             errors = np.stack([(a[prompt] - own[prompt]).ravel() for a in self._distinct.values()])
             grams[prompt] = errors @ errors.T
 
-        rng = np.random.default_rng(0)
-        repeats = (
-            np.bincount(rng.integers(count, size=count), None, count) for _ in range(_RESAMPLES)
-        )
-        resampled = [_nearest_mixture(np.tensordot(each, grams, 1)) for each in repeats]
-        weights = _nearest_mixture(grams.sum(axis=0))
+        resampled = _nearest_mixtures(np.tensordot(self._repeats, grams, 1))
+        (weights,) = _nearest_mixtures(grams.sum(axis=0, keepdims=True))
         low, high = np.quantile(resampled, [0.025, 0.975], axis=0)
         low[self._is_dependent], high[self._is_dependent] = 0, 1
 
         residuals = np.empty(count)  # Each half is scored with the weights of the other half.
         for half in (0, 1):
-            fitted = _nearest_mixture(grams[1 - half :: 2].sum(axis=0))
+            (fitted,) = _nearest_mixtures(grams[1 - half :: 2].sum(axis=0, keepdims=True))
             residuals[half::2] = np.maximum(grams[half::2] @ fitted @ fitted, 0)
         floor = 1e-12 * np.square(own).sum(axis=(1, 2))  # Constant predictions have no variance.
         floor += (predictions.ndim == 3) * _MIN_VARIANCE * self._positions
@@ -164,6 +160,13 @@ class MixtureFit:
         return self.described(xr.concat(rows, "step"))
 
     @cached_property
+    def _repeats(self) -> np.ndarray:
+        """How often each bootstrap sample holds each prompt, by (sample, prompt)."""
+        rng, count = np.random.default_rng(0), len(self._positions)
+        draws = (rng.integers(count, size=count) for _ in range(_RESAMPLES))
+        return np.array([np.bincount(each, None, count) for each in draws], float)
+
+    @cached_property
     def _is_dependent(self) -> np.ndarray:
         """Mark the references whose weights are not identifiable, being affinely dependent."""
         first, *others = self._distinct.values()
@@ -190,19 +193,23 @@ class MixtureFit:
         return np.asarray(np.square(self._masked(array - mean)).sum(axis=(1, 2)))
 
 
-def _nearest_mixture(gram: np.ndarray) -> np.ndarray:
-    """Find the weights w on the simplex that minimise w' G w.
+def _nearest_mixtures(grams: np.ndarray) -> np.ndarray:
+    """For each Gram matrix G, find the weights w on the simplex that minimise w' G w.
 
     Non-negative least squares, with an extra row that asks for a sum of 1, gives a multiple of
     them. The columns are scaled first, since one reference's errors may dwarf another's.
     """
-    sizes = np.sqrt(gram.diagonal())
-    if not sizes.all():
-        return np.asarray(np.eye(len(sizes))[sizes.argmin()])
-    values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
-    system = np.vstack([np.sqrt(np.maximum(values, 0))[:, None] * vectors.T, sizes.min() / sizes])
-    weights = nnls(system, np.eye(len(system))[-1], maxiter=1000)[0] / sizes
-    return np.asarray(weights / weights.sum())
+    sizes = np.sqrt(grams.diagonal(axis1=1, axis2=2))
+    weights = np.eye(sizes.shape[1])[sizes.argmin(axis=1)]  # Right where one reference is exact.
+    is_inexact = sizes.all(axis=1)
+    sizes = sizes[is_inexact, None]
+    values, vectors = np.linalg.eigh(grams[is_inexact] / (sizes.mT * sizes))
+    roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
+    systems = np.concatenate([roots, sizes.min(axis=2, keepdims=True) / sizes], axis=1)
+    wanted = np.eye(systems.shape[1])[-1]
+    for row, system, size in zip(np.flatnonzero(is_inexact), systems, sizes, strict=True):
+        weights[row] = nnls(system, wanted, maxiter=1000)[0] / size[0]
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:

@@ -92,17 +92,25 @@ def _dimension(result: xr.Dataset) -> Any:
     return of_config(result.attrs)
 
 
-def use_callers_colours(artists: Sequence[Artist]) -> None:
-    """A caller's cycle replaces the colours in use, in our order, and their text colour black."""
+def _callers_cycle() -> Sequence[Any]:
     cycle = matplotlib.rcParams["axes.prop_cycle"]
     is_default = cycle == matplotlib.rcParamsDefault["axes.prop_cycle"]
+    return () if is_default else cycle.by_key().get("color", ())
+
+
+def caller_has_colours() -> bool:
+    return bool(_callers_cycle()) or to_hex(matplotlib.rcParams["text.color"]) != "#000000"
+
+
+def use_callers_colours(artists: Sequence[Artist]) -> None:
+    """A caller's cycle replaces the colours in use, in our order, and their text colour black."""
     lines = [each for each in artists if isinstance(each, Line2D)]
     bands = [
         each for each in artists if isinstance(each, Collection) and len(each.get_facecolor()) == 1
     ]
     in_use = {to_hex(line.get_color()) for line in lines}
     ours = [c.lower() for c in (*MODES.values(), *COLOURS) if c.lower() in in_use]
-    theirs = dict(zip(ours, () if is_default else cycle.by_key().get("color", ()), strict=False))
+    theirs = dict(zip(ours, _callers_cycle(), strict=False))
     if to_hex(ink := matplotlib.rcParams["text.color"]) != "#000000":
         theirs["#000000"] = ink
     for line in lines:

@@ -209,8 +209,10 @@ def interval(result: xr.Dataset, name: str) -> tuple[xr.DataArray, xr.DataArray]
 
 def flagged(result: xr.Dataset, name: str, ending: str = "_unreliable") -> np.ndarray:
     """Where a variable has this flag. Older results may lack it."""
-    flags = result.get(name + ending, xr.zeros_like(result[name]))
-    return np.asarray(flags.broadcast_like(result[name]).transpose(*result[name].dims) == 1)
+    values = result.variables[name]
+    if name + ending not in result:
+        return np.zeros(values.shape, bool)
+    return np.asarray(result.variables[name + ending].set_dims(values.sizes).values == 1)
 
 
 def curve(axes: "Axes", result: xr.Dataset, name: str, **style: Any) -> "Line2D":
