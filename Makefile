@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Bytecode is written on first import, which is much quicker than compiling all of it on install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast lint docs key-tables gpu-check
+.PHONY: demo test pytest test-fast lint docs key-tables gpu-check
 
 demo: .venv/.runtime
 	$(BIN)/iclbayes risk -o risk.nc --plot risk.png
@@ -13,7 +13,11 @@ demo: .venv/.runtime
 # Idle OpenMP threads would spin, and starve the other test process.
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test: lint
+# The linters use one core, so they run beside the tests.
+test: .venv/.development
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going lint pytest
+
+pytest: .venv/.development
 	$(PYTEST)
 
 test-fast: .venv/.development

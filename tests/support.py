@@ -5,12 +5,14 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 from typer.testing import CliRunner
 
 from iclbayes import Prior, Task, load_result
 from iclbayes.cli import app
+from tests import forked
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(__file__).parent / "data"
@@ -18,8 +20,20 @@ COMMAND = [sys.executable, "-m", "iclbayes"]
 RISKS = ("learning_risk", "retrieval_risk")
 
 
-def run(*arguments, **options):
-    """Run the command in a process of its own."""
+def run(*arguments, cwd=None, check=False, timeout=None):
+    """Run the command in a process of its own, which is a fork with everything imported."""
+    with TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+        with started([*COMMAND, *arguments], cwd=cwd, stdout=stdout, stderr=stderr) as process:
+            status = process.wait(timeout)
+        stdout.seek(0)
+        stderr.seek(0)
+        outcome = subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+    assert not (check and status), outcome.stderr
+    return outcome
+
+
+def run_afresh(*arguments, **options):
+    """Run the command in a new interpreter, as a user does."""
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
     )
@@ -39,9 +53,9 @@ def saved(*arguments):
 
 
 @contextmanager
-def started(command, **options):
+def started(command, popen=forked.Popen, **options):
     """A process that is killed when the block ends, so that a failed test does not wait for it."""
-    with subprocess.Popen(command, **options) as process:
+    with popen(command, **options) as process:
         try:
             yield process
         finally:

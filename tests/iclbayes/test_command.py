@@ -2,18 +2,19 @@ import os
 import pty
 import resource
 import signal
+import subprocess
 
 import pytest
 
 import iclbayes
-from tests.support import COMMAND, assert_refused, run, started
+from tests.support import COMMAND, assert_refused, run, run_afresh, started
 
 SMALL = ["risk", "--k", "0,1,1e9", "--prompts", "1e4"]
 
 
 @pytest.mark.slow
 def test_risk_prints_saves_and_plots(tmp_path):
-    process = run(*SMALL, "--delta", "1/4", "-o", "r.nc", "--plot", "r.png", cwd=tmp_path)
+    process = run_afresh(*SMALL, "--delta", "1/4", "-o", "r.nc", "--plot", "r.png", cwd=tmp_path)
     saved = iclbayes.load_result(tmp_path / "r.nc")
     assert saved.identical(iclbayes.risk(k=[0, 1, 10**9], prompts=10_000, delta=0.25))
     printed = [float(line.split()[1]) for line in process.stdout.splitlines()[1:]]
@@ -46,7 +47,7 @@ def test_a_full_disk_leaves_the_previous_result(tmp_path):
 
     iclbayes.risk(k=0, prompts=2)  # The kernel's cache is written before the limit applies.
     (tmp_path / "r.nc").write_bytes(b"previous")
-    process = run(*SMALL, "-o", "r.nc", cwd=tmp_path, preexec_fn=limit_file_size)
+    process = run_afresh(*SMALL, "-o", "r.nc", cwd=tmp_path, preexec_fn=limit_file_size)
     assert process.returncode == 1
     assert "writing failed" in process.stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"previous"]
@@ -56,7 +57,8 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_the_run(tmp_path):
     (tmp_path / "r.nc").write_bytes(b"previous")
     reader, terminal = pty.openpty()
     command = [*COMMAND, "risk", "--prompts", "1e12", "-o", tmp_path / "r.nc"]
-    with started(command, stderr=terminal, env={**os.environ, "TERM": "xterm"}) as process:
+    environment = {**os.environ, "TERM": "xterm"}
+    with started(command, subprocess.Popen, stderr=terminal, env=environment) as process:
         os.close(terminal)
         shown = b""
         while b"0%" not in shown:

@@ -11,7 +11,8 @@ import pytest
 from distributed import Client
 
 from iclbayes import InputError, load_result, plan_sweep, sweep
-from tests.support import COMMAND, assert_refused, run, wait_until
+from tests import forked
+from tests.support import COMMAND, assert_refused, run, run_afresh, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +34,7 @@ def start(tmp_path):
     with ExitStack() as stack:
 
         def started(*command, stderr=subprocess.DEVNULL):
-            process = subprocess.Popen(command, cwd=tmp_path, stderr=stderr, text=True)
+            process = forked.Popen(command, cwd=tmp_path, stderr=stderr)
             stack.enter_context(process)
             stack.callback(process.kill)
             return process
@@ -98,7 +99,9 @@ def test_a_failed_write_keeps_the_saved_work(cluster, tmp_path, expected):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
 
-    failed = run(*SWEEP, "--scheduler", cluster.address, cwd=tmp_path, preexec_fn=limit_file_size)
+    failed = run_afresh(
+        *SWEEP, "--scheduler", cluster.address, cwd=tmp_path, preexec_fn=limit_file_size
+    )
     assert failed.returncode == 1
     assert "writing failed" in failed.stderr
     assert "Traceback" not in failed.stderr

@@ -42,7 +42,7 @@ def test_two_nodes_match_one_process_after_one_is_killed(tmp_path):
         "--master-addr=127.0.0.1",
     ]
     nodes = [([*torchrun, f"--node-rank={node}", *command[1:]], {}) for node in (0, 1)]
-    with started(isolated(nodes), stderr=subprocess.PIPE, text=True) as launch:
+    with started(isolated(nodes), subprocess.Popen, stderr=subprocess.PIPE, text=True) as launch:
         wait_until((tmp_path / "run/checkpoints/last.ckpt").exists)
         children = psutil.Process(launch.pid).children(recursive=True)
         next(each for each in children if each.environ().get("RANK") == "1").kill()

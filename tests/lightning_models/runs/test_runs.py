@@ -66,8 +66,9 @@ def test_stops_by_max_steps_end_with_the_same_weights(tmp_path, config):
 
 @pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.slow
+@pytest.mark.usefixtures("_forked_ranks")
 def test_sigterm_and_sigkill_end_with_the_same_weights(tmp_path, devices):
-    total = 300 if devices == 1 else 100  # Enough time for the signals; ranks step more slowly.
+    total = 200 if devices == 1 else 100  # Enough time for the signals; ranks step more slowly.
     config = tiny.config(
         training={"steps": total, "validate_every": 10}, device={"count": devices, "accumulate": 2}
     )

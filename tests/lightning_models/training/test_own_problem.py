@@ -75,6 +75,7 @@ def test_a_run_needs_the_same_problem_again(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_forked_ranks")
 def test_two_processes_match_one(tmp_path):
     for devices in (1, 2):
         train(

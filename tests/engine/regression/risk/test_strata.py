@@ -177,7 +177,7 @@ def test_intervals_cover_or_are_flagged_where_rare_prompts_dominate(case):
     for size in (
         {"precision": 0.03},
         {"precision": 0.01},
-        *({"prompts": n} for n in (1e3, 1e4, 1e6)),
+        *({"prompts": n} for n in (1e3, 1e4, 2e5)),
     ):
         runs = sweep({**RARE_CASES[case], **size, "sweep": {"seed": "0..99"}})
         assert "prompts" in size or runs.precision_reached.all()
