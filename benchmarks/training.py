@@ -20,7 +20,9 @@ SECONDS = 3
 
 def tokens_per_sequence(config: TrainConfig) -> int:
     length = config.run.data.length
-    return 2 * length - 1 if "dim" in config.problem.inputs else length - 1
+    if "dim" not in config.problem.inputs:
+        return length - 1
+    return length if config.run.network.tokens == "paired" else 2 * length - 1
 
 
 def measure(preset: str) -> None:

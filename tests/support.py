@@ -10,6 +10,7 @@ from tempfile import TemporaryFile
 import numpy as np
 from typer.testing import CliRunner
 
+from engine.simd.jit import COMPILING
 from iclbayes import Prior, Task, load_result
 from iclbayes.cli import app
 from tests import forked
@@ -28,6 +29,7 @@ def run(*arguments, cwd=None, check=False, timeout=None):
         stdout.seek(0)
         stderr.seek(0)
         outcome = subprocess.CompletedProcess(arguments, status, stdout.read(), stderr.read())
+    outcome.stderr = outcome.stderr.replace(f"{COMPILING}\n", "")  # It depends on earlier tests.
     assert not (check and status), outcome.stderr
     return outcome
 

@@ -24,7 +24,9 @@ class Moments(NamedTuple):
     def of(cls, sample: np.ndarray) -> "Moments":
         """The moments over an array's first axis."""
         mean = sample.mean(axis=0)
-        return cls(len(sample), mean, np.square(sample - mean).sum(axis=0), sample.max(axis=0))
+        deviations = sample - mean
+        scatter = np.square(deviations, out=deviations).sum(axis=0)
+        return cls(len(sample), mean, scatter, sample.max(axis=0))
 
     @property
     def stderr(self) -> np.ndarray:

@@ -72,7 +72,8 @@ class Pool:
 
     def truth(self, members: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         contexts = tokens if self.is_of_chains else np.zeros_like(tokens)
-        return np.asarray(self.rows[members[:, None], contexts])
+        rows = self.rows.shape[1] * members[:, None] + contexts
+        return np.asarray(self.rows.reshape(-1, self.symbols).take(rows, axis=0))
 
     @np.errstate(divide="ignore")
     def posterior(self, tokens: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-from scipy.special import rel_entr
 
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError, warn
 from engine.problems.causality import first_leak
+from engine.problems.kernels.divergence import kl_divergences
 from engine.problems.predictors import call_predictor, is_ours
 from engine.problems.protocol import Arrays, Problem
 
@@ -51,7 +51,7 @@ class Vectors:
         if is_ours(predictor) and hasattr(predictor, "predict_last"):  # It fits each k anew.
             found = np.stack([predictor.predict_last(*prefix) for prefix in prefixes], axis=1)
         elif query is x:
-            found = self._call(name, predictor, x, y)[:, ks]
+            found = self._call(name, predictor, x, y).take(ks, axis=1)
         else:  # Such a query cannot serve as the next example, so each k needs its own call.
             found = np.stack([self._call(name, predictor, *p)[:, -1] for p in prefixes], axis=1)
         if not (is_finite := np.isfinite(found).all(axis=0)).all():
@@ -149,12 +149,12 @@ class Tokens:
 
     @np.errstate(divide="ignore")
     def loss(self, prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        return np.asarray(-np.log(np.take_along_axis(prediction, observed[..., None], -1)[..., 0]))
+        entries = self.size * np.arange(observed.size).reshape(observed.shape) + observed
+        return np.asarray(-np.log(prediction.take(entries)))
 
     def distance(self, best: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         """KL(best, prediction) in nats. It is infinite where either is all zeros."""
-        terms = np.einsum("...s->...", rel_entr(best, prediction))
-        return np.where(np.einsum("...s->...", best) > 0, np.maximum(terms, 0), np.inf)
+        return np.asarray(kl_divergences(best, prediction)[0])
 
 
 Inputs: TypeAlias = Vectors | Tokens

@@ -16,7 +16,16 @@ from engine.problems.recorded import OWN_SECTION, NamedProblem, name_of
 from engine.problems.table import ProblemTable
 from engine.problems.tests_section import TESTS, split_tests
 
-_SIZES = ("k", "length", "prompts", "prompts.count", "precision", "max_prompts", "seed")
+_SIZES = (
+    "k",
+    "length",
+    "prompts",
+    "prompts.count",
+    "seed",
+    "precision",
+    "tolerance",
+    "max_prompts",
+)
 _NOT_ABOUT_PROMPTS = (
     *_SIZES,
     "ginc.seed",

@@ -1,15 +1,19 @@
 """The table of metrics. A new row here reaches every evaluation and comparison that it suits."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from engine.problems.inputs import Inputs, Tokens, Vectors
+from engine.problems.kernels.divergence import kl_divergences
 from engine.scoring.prompt_sets import Batch
 
 
-class Answers(NamedTuple):
+@dataclass(frozen=True)
+class Answers:
     """One predictor's answers to a batch, with all that a metric may compare them to."""
 
     inputs: Inputs
@@ -17,6 +21,10 @@ class Answers(NamedTuple):
     own: np.ndarray
     bayes: np.ndarray
     everyones: Mapping[str, np.ndarray]
+
+    @cached_property
+    def kl_both_ways(self) -> np.ndarray:
+        return kl_divergences(self.batch.targets["truth"], self.own)
 
 
 class Metric(NamedTuple):
@@ -51,15 +59,11 @@ def _gap(answers: Answers) -> np.ndarray:
 
 
 def _model_gap(answers: Answers) -> np.ndarray:
-    return _gap(answers._replace(own=answers.everyones["model"], bayes=answers.own))
+    return _gap(replace(answers, own=answers.everyones["model"], bayes=answers.own))
 
 
 def _distance_from(target: str) -> Callable[[Answers], np.ndarray]:
     return lambda answers: answers.inputs.distance(answers.batch.targets[target], answers.own)
-
-
-def _reverse_kl(answers: Answers) -> np.ndarray:
-    return answers.inputs.distance(answers.own, answers.batch.targets["truth"])
 
 
 def _pairwise_gaps(answers: Answers) -> np.ndarray:
@@ -70,6 +74,8 @@ def _pairwise_gaps(answers: Answers) -> np.ndarray:
 def _is_impossible(answers: Answers) -> np.ndarray:
     """Whether the predictor has given the tokens so far the probability 0."""
     own, following = answers.own, answers.batch.observed[:, :-1, None]
+    if own.min() > 0:
+        return np.zeros(own.shape[:2])
     ruled_out = np.einsum("pts->pt", own) == 0
     ruled_out[:, 1:] |= np.take_along_axis(own[:, :-1], following, 2)[..., 0] == 0
     return np.logical_or.accumulate(ruled_out, axis=1).astype(float)
@@ -124,7 +130,7 @@ METRICS = (
     Metric(
         "kl",
         "KL(truth, prediction) in nats",
-        _distance_from("truth"),
+        lambda answers: answers.kl_both_ways[0],
         Tokens,
         "truth",
         excess="excess_kl",
@@ -132,7 +138,7 @@ METRICS = (
     Metric(
         "reverse_kl",
         "KL(prediction, truth) in nats",
-        _reverse_kl,
+        lambda answers: answers.kl_both_ways[1],
         Tokens,
         "truth",
         excess="excess_reverse_kl",

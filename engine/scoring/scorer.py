@@ -77,10 +77,12 @@ class Scorer:
         return tally
 
     def _moments(self, values: np.ndarray) -> Moments:
+        values = np.ascontiguousarray(values)  # In one memory order, equal values give equal bits.
         counted = values if self.in_means.all() else values[..., self.in_means]
         means = counted.sum(axis=-1, keepdims=True) / counted.shape[-1]
-        # In one memory order, equal values are summed alike, and so give equal bits.
-        return Moments.of(np.ascontiguousarray(np.concatenate([values, means], axis=-1)))
+        size, *parts = Moments.of(values)
+        both = zip(parts, Moments.of(means)[1:], strict=True)
+        return Moments(size, *(np.concatenate(each, axis=-1) for each in both))
 
     def dataset(self, tally: Tally) -> xr.Dataset:
         dim, flags = self.prompt_set.dim, self._flags(tally)

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,10 @@ import numba
 from llvmlite import binding
 from numba.core.caching import FunctionCache
 
+from engine.simd.helper_compiler import HelperCompiler
+
 MAX_LANES = 32
+COMPILING = "Compiling kernels for this CPU, which takes some seconds. Later runs reuse them."
 
 
 def _cpu() -> tuple[str, str]:
@@ -37,17 +41,22 @@ LANES = _lanes()
 # Kernels allocate nothing, so they run without reference counting. Fused multiply-add is the
 # only liberty taken with arithmetic: the other fast-math flags break tests for infinity.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_HELPER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into each kernel that calls it."""
-    return numba.njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)(function)
+    return numba.njit(forceinline=True, **_OPTIONS, **_HELPER)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """Compile a helper that is too large or too rarely used to copy into its callers."""
-    return numba.njit(**_OPTIONS, **_NO_WRAPPERS)(function)
+    return numba.njit(**_OPTIONS, **_HELPER)(function)
+
+
+@cache
+def _announce_compilation() -> None:
+    logging.getLogger("iclbayes").info(COMPILING)
 
 
 class _ForgivingCache(FunctionCache):
@@ -55,11 +64,14 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            compiled = super().load_overload(signature, context)
         except Exception:  # Unpickling a damaged file can raise any exception.
             with suppress(OSError):
                 self.flush()
-            return None
+            compiled = None
+        if compiled is None:
+            _announce_compilation()
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):

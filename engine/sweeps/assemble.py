@@ -79,7 +79,7 @@ def _settings(points: Points) -> dict[str, Any]:
     given = {
         k: v
         for k, v in given.items()
-        if k in shared or k not in ("prompts", "precision", "max_prompts")
+        if k in shared or k not in ("prompts", "precision", "tolerance", "max_prompts")
     }
     if "prior.mu" not in given:
         shared["prior.preset"] = DEFAULT_PRESET

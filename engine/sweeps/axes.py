@@ -18,6 +18,8 @@ from engine.core.config.value_types import MAX_LIST_LENGTH, Integer, IntegerSet,
 from engine.core.errors import InputError, quoted, unknown
 
 _AxisLength = Annotated[Integer, Field(ge=1, le=MAX_LIST_LENGTH)]
+# With a dimension of such a name, `result.sel(tolerance=0.1)` would silently select nothing.
+_ARGUMENTS_OF_SEL = "tolerance", "method", "drop", "indexers"
 _SPACING = re.compile(r"\s*(linspace|geomspace)\((.*),(.*),(.*)\)\s*")
 
 
@@ -55,7 +57,9 @@ class Axes:
         """Each swept key's coordinate: its last part, or on a clash the whole key."""
         ends = {key: key.rpartition(".")[2] for axis in self.axes for key in axis.values}
         uses = Counter(ends.values())
-        return {key: end if uses[end] == 1 else key.replace(".", "_") for key, end in ends.items()}
+        uses.update(_ARGUMENTS_OF_SEL)
+        names = {key: end if uses[end] == 1 else key.replace(".", "_") for key, end in ends.items()}
+        return {key: f"swept_{n}" if n in _ARGUMENTS_OF_SEL else n for key, n in names.items()}
 
     @property
     def dims(self) -> tuple[str, ...]:

@@ -28,7 +28,8 @@ _WHOLE_PROCESS = threading.Lock()
 
 
 def identity() -> str:
-    return f"iclbayes {version.__version__} (kernel {version.KERNEL_VERSION})"
+    kernels = f"{version.KERNEL_VERSION}.{version.PRECISION_VERSION}"
+    return f"iclbayes {version.__version__} (kernel {kernels})"
 
 
 def _mismatch(worker: str, found: str, expected: str) -> InputError:

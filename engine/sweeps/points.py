@@ -55,8 +55,9 @@ class Points:
         """Count the unfinished points that have saved work from an earlier kernel version."""
         count = 0
         for point in {unit.point for unit in self.missing(is_saved)}:
-            identity = _identity(self.config(point))
-            keys = (_digest(earlier, identity) for earlier in version.EARLIER_KERNEL_VERSIONS)
+            config = self.config(point)
+            earlier = set(version.EARLIER_KERNEL_VERSIONS) - {_version(config)}
+            keys = (_digest(each, _identity(config)) for each in earlier)
             count += any(is_saved(unit.key) for key in keys for unit in self._units(point, key))
         return count
 
@@ -97,7 +98,7 @@ def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> 
         except InputError as error:
             values = ", ".join(f"{key} = {value}" for key, value in grid.point(point).items())
             raise InputError(f"{error} (at the sweep's point {values})") from None
-        keys[point] = np.frombuffer(_digest(version.KERNEL_VERSION, _identity(config)), np.uint8)
+        keys[point] = np.frombuffer(_digest(_version(config), _identity(config)), np.uint8)
         chunks[point] = 1 if config.precision else simulation.chunks
         operations[point] = simulation.operations_per_prompt * expected_prompts(config)
         operations[point] += _OVERHEAD_PER_POINT + config.bounds * operations_for_bounds(config)
@@ -112,10 +113,15 @@ def check_points(grid: Grid, threads: int, advance: Callable[[float], None]) -> 
     return points
 
 
+def _version(config: RiskConfig) -> int:
+    return version.PRECISION_VERSION if config.precision else version.KERNEL_VERSION
+
+
 def _identity(config: RiskConfig) -> dict[str, Any]:
     """Return the resolved settings that determine a point's values, however they were written."""
     names = "k", "prompts", "precision", "seed", "diagnostics", "bounds"
     sizes = {name: getattr(config, name) for name in names}
+    sizes |= {"tolerance": config.tolerance} if config.precision and config.tolerance else {}
     return {"prior": as_settings(config.prior), "task": as_settings(config.task), **sizes}
 
 

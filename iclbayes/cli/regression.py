@@ -22,6 +22,7 @@ def risk(
     k: shared.ExampleCounts = None,
     prompts: shared.Prompts = None,
     precision: shared.Precision = None,
+    tolerance: shared.Tolerance = None,
     max_prompts: shared.MaxPrompts = None,
     seed: shared.Seed = None,
     threads: shared.Threads = None,
@@ -34,7 +35,7 @@ def risk(
     """Estimate the Bayes-optimal predictor's learning and retrieval risks."""
     flags = given(preset=preset, delta=delta, k=k, seed=seed, threads=threads)
     flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts)
-    flags |= given(diagnostics=diagnostics, bounds=bounds)
+    flags |= given(tolerance=tolerance, diagnostics=diagnostics, bounds=bounds)
     source = shared.changed_config(config, changes)
 
     def show(result: "xr.Dataset") -> None:

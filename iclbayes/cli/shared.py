@@ -48,6 +48,9 @@ ExampleCounts = Annotated[
 Length = Annotated[str | None, option("N", "Chains and urns: the tokens in a prompt.")]
 Prompts = Annotated[str | None, option("N", "Prompts to average.")]
 Precision = Annotated[str | None, option("REL", "Sample each k to this relative standard error.")]
+Tolerance = Annotated[
+    str | None, option("X", "With --precision: an absolute error that is enough.")
+]
 MaxPrompts = Annotated[str | None, option("N", "The cap for --precision. Default: 1e8.")]
 Seed = Annotated[str | None, option("N", "Seed of the random draws.")]
 Threads = Annotated[str | None, option("N", "Threads to use. Default: every core.")]

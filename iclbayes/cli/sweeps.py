@@ -33,6 +33,7 @@ def sweep(
     k: shared.ExampleCounts = None,
     prompts: shared.Prompts = None,
     precision: shared.Precision = None,
+    tolerance: shared.Tolerance = None,
     max_prompts: shared.MaxPrompts = None,
     seed: shared.Seed = None,
     threads: shared.Threads = None,
@@ -44,6 +45,7 @@ def sweep(
     shared.keep_freed_memory()
     flags = given(k=k, seed=seed, threads=threads, diagnostics=diagnostics, bounds=bounds)
     flags |= given(prompts=prompts, precision=precision, max_prompts=max_prompts, code=code)
+    flags |= given(tolerance=tolerance)
     source = shared.changed_config(config, changes)
     if dry_run:
         shared.check_outputs(output, plot, config, code)

@@ -109,8 +109,10 @@ def describe_shift(shift: str, scale: float | None = None) -> str:
 
 
 def describe_sampling(result: xr.Dataset) -> str:
-    if precision := json.loads(result.attrs["config"]).get("precision"):
-        return f"precision {precision:g}, 95% bands"
+    config = json.loads(result.attrs["config"])
+    if precision := config.get("precision"):
+        tolerance = f" or tolerance {config['tolerance']:g}" if config.get("tolerance") else ""
+        return f"precision {precision:g}{tolerance}, 95% bands"
     return f"{int(result['prompts'].max()):,} prompts, 95% bands"
 
 

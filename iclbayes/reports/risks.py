@@ -14,6 +14,8 @@ from iclbayes.reports.text import MAX_LINES, label, note, note_clauses, print_ta
 _BOUNDS = "learning_bound", "retrieval_bound"
 _LIMITS = "learning_limit", "retrieval_limit"
 
+_TINY_RISK = 1e-27  # Near rounding error, where more prompts would not help.
+
 
 def print_risks(result: xr.Dataset, every_row: bool = False, other_lines: int = 0) -> None:
     """The table is thinned so that it fits in `MAX_LINES`, with its notes and the other lines."""
@@ -107,19 +109,17 @@ def _landmarks(found: dict[str, int], size: int) -> list[str]:
 def notes_on_the_cap(result: xr.Dataset) -> list[str]:
     if "precision_reached" not in result:
         return []
-    from engine.regression.risk.quasi_random import SMALLEST_RISK
-
     short = ~result.precision_reached & result.learning_risk.notnull()
-    is_tiny = (result.learning_risk < SMALLEST_RISK) | (result.retrieval_risk < SMALLEST_RISK)
+    is_tiny = (result.learning_risk < _TINY_RISK) | (result.retrieval_risk < _TINY_RISK)
     notes = []
     for missed, text in (
         (
             short & ~is_tiny,
-            "The cap on prompts stopped {}, short of the precision; see --max-prompts",
+            "The cap on prompts stopped {}, short of the precision; see --max-prompts, --tolerance",
         ),
         (
             short & is_tiny,
-            f"A risk is 0 or below {SMALLEST_RISK:g}, and has no relative error, in {{}}",
+            "A risk is 0, or too small to compute to a relative error, in {}; see --tolerance",
         ),
     ):
         if missed.any():

@@ -17,7 +17,7 @@ NETWORK_LIBRARIES = ["torch", "pytorch_lightning", "transformers"]
 LAYERS = {
     CORE: [],
     SIMD: [],
-    PROBLEMS: [CORE],
+    PROBLEMS: [CORE, SIMD],
     SCORING: [CORE, PROBLEMS],
     REGRESSION: [*SHARED, SIMD],
     POOLS: [*SHARED, SIMD],

@@ -85,7 +85,9 @@ def stationary_estimates(
             for state in range(states):
                 shares[state] *= totals[state] + states * alpha
                 total += shares[state]
+            reciprocal = 1.0 / total
             for state in range(states):
-                shares[state] = shares[state] / total
-                for lane in range(lanes):
+                shares[state] *= reciprocal
+            for lane in range(lanes):
+                for state in range(states):
                     out[first + lane, t, state] = memory[3][state, lane]

@@ -70,7 +70,7 @@ def _overtaken(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
         yield from (key for key in earlier.values if key.startswith("task.prior."))
     yield from (f"task.{key}" for key in KEYS_SET_BY.get(later.values.get("task.shift", ""), ()))
     if "prompts" in later.values:
-        yield "max_prompts"
+        yield from ("max_prompts", "tolerance")
 
 
 RISK_RULES = MergeRules(

@@ -62,6 +62,8 @@ class RiskConfig:
         Whether `risk` adds upper bounds and the limits at large k.
     recipes : mapping
         For "prior" and any "task.prior": the preset and the sizes that generated its centres.
+    tolerance : float or None
+        With a `precision`, an absolute error that is also enough.
     """
 
     prior: Prior
@@ -73,6 +75,7 @@ class RiskConfig:
     diagnostics: bool
     bounds: bool
     recipes: Mapping[str, Mapping[str, Any]]
+    tolerance: float | None = None
     # The user's own settings, which later changes override. `dataclasses.replace` drops them.
     _given: ConfigLayer | None = field(default=None, init=False, repr=False)
 
@@ -92,8 +95,9 @@ class RiskConfig:
         if self.task.prior:
             own = self.task.prior is self.prior
             task["prior"] = "own" if own else prior_settings(self.task.prior)
+        tolerance = {"tolerance": self.tolerance} if self.tolerance else {}
         sampling = (
-            {"precision": self.precision, "max_prompts": self.prompts}
+            {"precision": self.precision, **tolerance, "max_prompts": self.prompts}
             if self.precision
             else {"prompts": self.prompts}
         )
@@ -181,7 +185,8 @@ def load_config(config: RiskConfigLike = None, **flags: Any) -> RiskConfig:
         A risk config, its YAML or JSON file, or a preset's name. The default is the tetrahedron.
     **flags : dict
         Settings that replace the config's, named as the keyword arguments of `risk`: `preset`,
-        `delta`, `k`, `prompts`, `precision`, `max_prompts`, `seed`, `diagnostics` and `bounds`.
+        `delta`, `k`, `prompts`, `precision`, `tolerance`, `max_prompts`, `seed`, `diagnostics` and
+        `bounds`.
 
     Returns
     -------
@@ -238,6 +243,8 @@ def resolve(given: ConfigLayer) -> RiskConfig:
         task = Task(**own)._with_target(prior)
     if "max_prompts" in values and "precision" not in values:
         raise layer.error("max_prompts", "caps a precision, and none is given")
+    if "tolerance" in values and "precision" not in values:
+        raise layer.error("tolerance", "is an alternative to a precision, so give precision too")
     sizes = {key: value for key, value in values.items() if "." not in key}
     sizes.pop("predictors", None)
     max_prompts = sizes.pop("max_prompts", DEFAULTS["max_prompts"])

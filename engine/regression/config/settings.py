@@ -177,6 +177,9 @@ class RiskSettings(Section):
     precision: Annotated[Number, Field(ge=1e-9, le=1)] | None = Field(
         default=None, description="In place of `prompts`: the relative standard error to reach"
     )
+    tolerance: Annotated[Number, Field(ge=1e-100, le=1e100)] | None = Field(
+        default=None, description="With `precision`: an absolute error that is also enough"
+    )
     max_prompts: PromptCount = Field(
         default=10**8, description="The most that `precision` uses at one k"
     )

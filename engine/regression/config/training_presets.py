@@ -56,6 +56,23 @@ _CLOSE: TrainingPresets = {
 }
 
 
+_PAIRED: TrainingPresets = {
+    "regression-transformer-paired": (
+        "one token for each pair, which gets as close to Bayes in a third of the time",
+        _closer_to_bayes("regression-transformer", 6000, 7e-3, 0.05)
+        | {
+            "network": {
+                "tokens": "paired",
+                "layers": 3,
+                "width": 48,
+                "heads": 3,
+                "feed_forward": 96,
+            }
+        },
+    )
+}
+
+
 def _lin_and_lee(prior: Settings, epochs: int) -> Settings:
     """The draft's epoch is 10,000 fresh batches."""
     return {
@@ -128,4 +145,4 @@ _BENCHMARKS: TrainingPresets = {
     ),
 }
 
-TRAINING_PRESETS = _CPU | _CLOSE | _paper_presets() | _BENCHMARKS
+TRAINING_PRESETS = _CPU | _CLOSE | _PAIRED | _paper_presets() | _BENCHMARKS

@@ -36,6 +36,7 @@ from engine.simd.lanes import (
     where,
 )
 from engine.simd.random import open_stream, seed_stream
+from engine.simd.references import by_reference
 
 
 @subroutine
@@ -89,6 +90,7 @@ def tally_chunk(
 ) -> None:
     """Add a chunk's prompts to `sums` as `tally_chunk` in `risk.py` does, without controls."""
     align_stack()
+    mixture, source = by_reference(mixture), by_reference(source)
     belief = open_belief(belief_memory)
     prompt = open_prompt(open_stream(stream_memory), prompt_memory)
     dim = len(mixture.first_w)

@@ -125,26 +125,30 @@ def bierman_update(
 ) -> Lanes:
     """Do the work of `shrink_covariance` on U D U' factorisation number `factor`.
 
-    `upper` and `diagonal` may hold several factorisations, one after another.
+    `upper` and `diagonal` may hold several factorisations, one after another. Each column's update
+    also projects x on the next column, which is then fetched while this one is being stored.
     """
     spread, q = splat(1.0), splat(1.0)
     column, first = factor * (dim * (dim - 1) // 2), factor * dim
+    projection = x[0]
     for j in range(dim):
-        projection = x[j]
-        for i in range(j):
-            projection += upper[column + i] * x[i]
         scaled = diagonal[first + j] * projection
         projection *= delta
         pull = projection * q
-        for i in range(j):
-            entry, partial = upper[column + i], gain[i]
-            upper[column + i] = entry - pull * partial
-            gain[i] = partial + entry * scaled
-        gain[j] = scaled
         shrunk = diagonal[first + j] * spread
         spread += projection * scaled
         q = 1.0 / spread
         diagonal[first + j] = shrunk * q
+        is_last = j == dim - 1  # Its projection is not used.
+        following, projection = (column, x[j]) if is_last else (column + j, x[j + 1])
+        for i in range(j):
+            projection += upper[following + i] * x[i]
+            entry, partial = upper[column + i], gain[i]
+            upper[column + i] = entry - pull * partial
+            gain[i] = partial + entry * scaled
+        if not is_last:
+            projection += upper[following + j] * x[j]
+        gain[j] = scaled
         column += j
     return q
 

@@ -141,7 +141,7 @@ def set_initial_errors(prompt: Prompt, source: PromptSource, mixture: AnchoredPr
 
 
 @inlined
-def _label_noise(prompt: Prompt, source: PromptSource, dim: int, weight: float) -> Lanes:
+def label_noise(prompt: Prompt, source: PromptSource, dim: int, weight: float) -> Lanes:
     """Draw the noise of the latest input's label. `weight` multiplies the noise's mean."""
     if not source.labels_are_wrong:
         return splat(0.0)
@@ -163,7 +163,7 @@ def draw_mean(
     for i in range(dim):
         x[i] = source.tau_x * normal(prompt.stream) + root_count * prompt.mu[i]
         belief.input_sum[i] += root_count * (x[i] - root_count * mixture.anchor_mu[i])
-    return _label_noise(prompt, source, dim, root_count)
+    return label_noise(prompt, source, dim, root_count)
 
 
 @subroutine
@@ -197,7 +197,7 @@ def draw_scatter_column(
         x[i] = source.tau_x * normal(prompt.stream)
     for i in range(column):
         x[i] = splat(0.0)
-    return _label_noise(prompt, source, dim, 0.0)
+    return label_noise(prompt, source, dim, 0.0)
 
 
 @inlined

@@ -31,6 +31,7 @@ from engine.simd.elementary import dot
 from engine.simd.jit import kernel, subroutine
 from engine.simd.lanes import LANES, align_stack, is_set, lane_array, lane_numbers, splat, where
 from engine.simd.random import open_stream, seed_stream
+from engine.simd.references import by_reference
 
 
 @subroutine
@@ -82,6 +83,7 @@ def tally_chunk(
     its control variate times `coefficients` (k, risk).
     """
     align_stack()
+    mixture, source = by_reference(mixture), by_reference(source)
     belief, prompt = (
         open_belief(belief_memory),
         open_prompt(open_stream(stream_memory), prompt_memory),

@@ -49,6 +49,7 @@ from engine.simd.lanes import (
     splat,
 )
 from engine.simd.random import mix, normal, open_stream, seed_stream
+from engine.simd.references import by_reference
 from engine.simd.sobol import next_normals, smooth_chi, start_sobol
 
 SCRAMBLES = 32
@@ -198,6 +199,7 @@ def tally_strata(
     prompt's losses and weights are also written there, for a pilot run to use.
     """
     align_stack()
+    mixture, source, strata = by_reference(mixture), by_reference(source), by_reference(strata)
     belief = open_belief(belief_memory)
     prompt = open_prompt(open_stream(stream_memory), prompt_memory)
     point, steps, matrix = (

@@ -5,7 +5,7 @@ The prediction at k is for `x[:, k]`, from the k examples before it. A predictor
 `infinite_variance_at`, which `engine.scoring.flags.infinite_variance` reads.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -17,16 +17,19 @@ import numpy as np
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError
-from engine.core.resources import check_memory, thread_count
+from engine.core.resources import check_memory, ordered_map, thread_count
 from engine.regression.config.resolve import PriorLike, load_prior
 from engine.regression.config.settings import MAX_SCALE, Ratio
+from engine.regression.kernels.baselines import average_neighbours, fit_least_squares
 from engine.regression.model import Prior, same_prior
 from engine.regression.predictors.bayes import BayesPredictor
 from engine.regression.prompts.prompt_arrays import check_prompt_arrays
 from engine.scoring.design import Design, near_interpolation
+from engine.simd.lanes import lane_rows
 
 Predictor: TypeAlias = Callable[[Any, Any], Any]
 
+_ENTRIES_PER_CHUNK = 2**17
 _evaluated_prior: ContextVar[Prior | None] = ContextVar("evaluated_prior", default=None)
 
 
@@ -174,6 +177,23 @@ def _on_arrays(function: Callable[[np.ndarray, np.ndarray, np.ndarray], None]) -
     return predictor
 
 
+def _in_chunks(
+    kernel: Callable[..., None],
+    x: np.ndarray,
+    y: np.ndarray,
+    out: np.ndarray,
+    memory: Callable[[], Sequence[np.ndarray]],
+) -> None:
+    size = max(1, _ENTRIES_PER_CHUNK // x[0].size)
+
+    def fill(start: int, stop: np.ndarray) -> None:
+        part = slice(start, start + size)
+        kernel(x[part], y[part], out[part], *memory(), stop)
+
+    with ordered_map(fill, range(0, len(x), size), thread_count(None)) as filled:
+        list(filled)
+
+
 def least_squares() -> Predictor:
     """Make a minimum-norm least-squares predictor.
 
@@ -188,25 +208,11 @@ def least_squares() -> Predictor:
     """
 
     def fill(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-        count, length, dim = x.shape
-        check_memory(8 * 5 * count * dim**2, f"least squares on {count:,} prompts at once")
-        w = np.zeros((count, dim, 1))
-        inverse = np.zeros((count, dim, dim))
-        unseen = inverse + np.eye(dim)  # Projects onto the null space of the examples so far.
-        for k in range(length - 1):
-            row = x[:, k, :, None]
-            novel = unseen @ (unseen @ row)
-            known = inverse @ row
-            size = novel.mT @ novel
-            spread = 1 + row.mT @ known
-            is_new = size > 1e-20 * (row.mT @ row)
-            gain = np.where(is_new, novel / np.where(is_new, size, 1), known / spread)
-            inverse -= gain * known.mT
-            if is_new.any():
-                inverse += is_new * (spread * gain - known) * gain.mT
-                unseen -= is_new * gain * novel.mT
-            w += gain * (y[:, k, None, None] - row.mT @ w)
-            out[:, k + 1] = (x[:, k + 1] * w[..., 0]).sum(axis=1)
+        dim = x.shape[2]
+        check_memory(16 * dim**2 * thread_count(None), f"least squares in {dim:,} dimensions")
+        _in_chunks(
+            fit_least_squares, x, y, out, lambda: [np.empty((2, dim, dim)), np.empty((4, dim))]
+        )
 
     return _like_ridge(_on_arrays(fill), 0.0)
 
@@ -227,12 +233,8 @@ def nearest_neighbours(neighbours: Count = 3) -> Predictor:
     """
 
     def fill(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
-        for k in range(1, x.shape[1]):
-            offsets = x[:, :k] - x[:, k, None]
-            distances = np.einsum("nkd,nkd->nk", offsets, offsets)
-            kept = min(neighbours, k)
-            nearest = np.argpartition(distances, kept - 1, axis=1)[:, :kept]
-            out[:, k] = np.take_along_axis(y, nearest, axis=1).mean(axis=1)
+        kept = min(neighbours, x.shape[1])
+        _in_chunks(average_neighbours, x, y, out, partial(lane_rows, x.shape[2], kept, kept))
 
     return _on_arrays(fill)
 

@@ -62,7 +62,8 @@ def _batch(prompts: Prompts, config: RiskConfig) -> Batch:
         elif config.task.labels == "clean":  # The query takes that label's noise and bias.
             observed = prompts.learning_target + prompts.y - noiseless_labels(prompts.x, prompts.w)
     targets = {"truth": prompts.learning_target, "retrieval_target": prompts.retrieval_target}
-    return Batch(shown, observed[:, config.k], {n: a[:, config.k] for n, a in targets.items()})
+    targets = {name: array.take(config.k, axis=1) for name, array in targets.items()}
+    return Batch(shown, observed.take(config.k, axis=1), targets)
 
 
 def _design(config: RiskConfig, data: Prompts | None) -> Design:

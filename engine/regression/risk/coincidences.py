@@ -10,7 +10,7 @@ from engine.regression.config.resolve import RiskConfig
 from engine.regression.covariances import mean_variance
 from engine.regression.model import Task
 
-_MAX_SPARE_EXAMPLES = 10  # From d + 8 examples on, the loss has a finite variance at any delta.
+MAX_SPARE_EXAMPLES = 10  # From d + 8 examples on, the loss has a finite variance at any delta.
 _MAX_TASKS = 32
 
 
@@ -50,7 +50,7 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
     if (strength := prior.delta_w * variance) <= 1:  # The prior then bounds every loss.
         return
     dim = min(prior.w_roots.shape[2], task.x_root.shape[1])
-    rows = np.flatnonzero((ks > 0) & (np.abs(ks - dim) <= _MAX_SPARE_EXAMPLES))
+    rows = np.flatnonzero((ks > 0) & (np.abs(ks - dim) <= MAX_SPARE_EXAMPLES))
     if not len(rows):
         return
     ends = 4.0 ** np.arange(-np.ceil(log(strength, 4)) - 2, 1)

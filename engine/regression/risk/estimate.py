@@ -8,6 +8,7 @@ import numpy as np
 from engine.core.moments import MAX_RELATIVE_ERROR, Moments
 from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.quantities import BY_COMPONENT, BY_K, RISKS
+from engine.regression.risk.plans import allowed_error
 from engine.regression.risk.reliability import unreliable
 from engine.regression.theory.report import theory_arrays
 from engine.scoring.flags import never_seen
@@ -44,7 +45,7 @@ def result_arrays(
     arrays["prompts"] = estimate.prompts
     if config.precision is not None:
         mean, stderr = estimate.mean[:, : len(RISKS)], estimate.stderr[:, : len(RISKS)]
-        is_precise = (mean > 0) & (stderr <= config.precision * mean) & ~estimate.unreliable
+        is_precise = (stderr <= allowed_error(config, mean)) & ~estimate.unreliable
         arrays["precision_reached"] = is_precise.all(axis=1)
     theory, reasons = theory_arrays(config) if config.bounds else ({}, {})
     return arrays | diagnostic_flags(arrays) | theory, reasons

@@ -62,6 +62,15 @@ def path_operations(config: RiskConfig, k: np.ndarray) -> float:
     return anisotropic_operations(config, k)
 
 
+def moments_of(sums: np.ndarray, size: int, stop: np.ndarray) -> Moments:
+    """The moments in a kernel's `Tally`, unless it was stopped."""
+    if stop[0]:
+        raise CancelledError
+    origin, total, squares, largest = np.moveaxis(sums, -1, 0)
+    scatter = np.maximum(squares - total * total / size, 0)
+    return Moments(size, origin + total / size, scatter, largest.copy())
+
+
 class Simulation:
     """One config's prompts, in chunks whose size and seeds depend on the config alone.
 
@@ -142,11 +151,7 @@ class Simulation:
         sampling = config.k, np.uint64(config.seed), self.first_chunk + index, size, stream_memory()
         tally = self._tally_isotropic if config.is_isotropic else self._tally_anisotropic
         tally(sampling, sums, stop)
-        if stop[0]:
-            raise CancelledError
-        origin, total, squares, largest = sums.transpose(2, 0, 1)
-        scatter = np.maximum(squares - total * total / size, 0)
-        return Moments(size, origin + total / size, scatter, largest.copy())
+        return moments_of(sums, size, stop)
 
     def run(self, runner: Runner) -> Moments:
         """The moments of all chunks together."""

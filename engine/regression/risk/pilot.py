@@ -1,22 +1,19 @@
 """A pilot run that chooses the strata at one k, their shares, and the control variates."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.strata import CHI_WEIGHT, CONTROLS, LOG_RATIOS, LOSSES, SCRAMBLES
 from engine.regression.risk.examined import MAX_TASKS, others_examined
-from engine.regression.risk.quasi_random import (
-    SMALLEST_RISK,
-    Sample,
-    operations_per_prompt,
-    stream_seed,
-)
+from engine.regression.risk.plans import SMALLEST_RISK, Method, Plan, stream_seed
+from engine.regression.risk.quasi_random import Sample, operations_per_prompt
 from engine.regression.risk.strata import Design
 from engine.regression.risk.tilts import Tilts
-from engine.regression.risk.work import OPERATIONS_PER_SECOND
+from engine.regression.risk.work import OPERATIONS_PER_SECOND, Runner, Work
 
 # The loss grows like the query's square. Drawing wider queries and reweighting them makes the
 # integrand bounded, which suits quasi-random points.
@@ -29,13 +26,29 @@ _PYTHON_SECONDS_PER_GROUP = 2e-3
 _PILOT_STREAM, _TRIAL_STREAM = 1, 2
 
 
-class Plan(NamedTuple):
-    design: Design
-    points: np.ndarray  # The initial number of points in each stratum.
-    prompts: float  # The prompts needed at plain Monte Carlo's rate of convergence: the worst case.
+def _pilot_operations(config: RiskConfig, ks: np.ndarray) -> np.ndarray:
+    if not config.is_isotropic:
+        return np.full(len(ks), np.inf)
+    # Beyond d + 1 examples, a prompt costs no more.
+    sizes, places = np.unique(np.minimum(ks, config.prior.dim + 1), return_inverse=True)
+    return np.array([_operations_at(config, k) for k in sizes])[places]
 
 
-def pilot_operations(config: RiskConfig, k: int) -> float:
+def _make_plans(
+    config: RiskConfig, ks: np.ndarray, rough_risks: np.ndarray, runner: Runner
+) -> Iterator[Plan]:
+    costs = _pilot_operations(config, ks)
+    work = [
+        Work(partial(make_plan, config, int(k), risk), cost)
+        for k, risk, cost in zip(ks, rough_risks, costs, strict=True)
+    ]
+    return runner(work, costs.sum())
+
+
+STRATA = Method(_pilot_operations, _make_plans)
+
+
+def _operations_at(config: RiskConfig, k: int) -> float:
     """Return a rough upper bound on the operations that `make_plan` takes."""
     groups = min(config.task.distribution.components, MAX_TASKS + 1)
     strata = groups * (1 + others_examined(config))
@@ -87,13 +100,20 @@ def make_plan(config: RiskConfig, k: int, rough_risk: float, stop: np.ndarray) -
 def _plan_from_trial(design: Design, stop: np.ndarray) -> Plan:
     """Run a small trial of a design, and estimate how many prompts it needs."""
     wanted = np.maximum(_TRIAL_POINTS * design.stratum_weights, _MIN_POINTS)
-    sample = Sample(design, _TRIAL_STREAM)
     points = 2 ** np.round(np.log2(wanted)).astype(np.int64)
-    sample.add([work.function(stop) for work in sample.extend_to(points)])
+    sample = Sample(design, points, _TRIAL_STREAM)
+    sample.add([work.function(stop) for work in sample.next_round()])
     # Assume Neyman allocation, and that a stratum's variance is inversely proportional to its size.
-    spread = np.sqrt(sample.relative_variances * points[:, None]).sum(axis=0).max()
-    prompts = SCRAMBLES * (spread / (design.config.precision or 1)) ** 2
-    return Plan(design, np.maximum(points, sample.next_points()), float(prompts))
+    spread = np.sqrt(sample.relative_variances * points[:, None]).sum(axis=0)
+    prompts = SCRAMBLES * (spread / sample.wanted_errors).max() ** 2
+    first = np.maximum(points, sample.next_points())
+    # A small sample tends to lack the largest losses, and to stop early on too small an error. So
+    # it is enlarged for as long as that costs little beside the pilot.
+    cheap = _operations_at(design.config, design.k) / sample.operations_per_prompt
+    while 2 * SCRAMBLES * first.sum() < min(cheap / 2, design.config.prompts):
+        first = 2 * first
+    start, first_prompts = partial(Sample, design, first), SCRAMBLES * int(first.sum())
+    return Plan(start, first_prompts, float(prompts), sample.operations_per_prompt, is_final=False)
 
 
 class _Pilot:

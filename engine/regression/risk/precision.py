@@ -1,13 +1,12 @@
 """Sampling in rounds until both risks reach a relative standard error at every k.
 
-Every k starts with plain Monte Carlo, where one prompt serves all k. A k moves to its own
-quasi-random strata if they would clearly be faster, or if rare prompts dominate its risk. Every
-choice depends only on operation counts and earlier rounds, never on timing, so any number of
-threads gives identical results. Configs with covariances use only plain Monte Carlo.
+Every k starts with plain Monte Carlo, where one prompt serves all k. A k moves to a method of its
+own if that would clearly be faster, as it is where rare prompts dominate the risk. Every choice
+depends only on operation counts and earlier rounds, never on timing, so any number of threads gives
+identical results.
 """
 
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -15,17 +14,18 @@ import numpy as np
 from engine.core.moments import Moments
 from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.quantities import RISKS
-from engine.regression.kernels.strata import SCRAMBLES
+from engine.regression.risk.choice import Chooser, Prospect
 from engine.regression.risk.estimate import Estimate
 from engine.regression.risk.monte_carlo import Simulation, operations_per_prompt, path_operations
-from engine.regression.risk.pilot import Plan, make_plan, pilot_operations
-from engine.regression.risk.quasi_random import Sample
+from engine.regression.risk.plans import SMALLEST_RISK, Plan
 from engine.regression.risk.reliability import (
     centres_differ,
     looks_unreliable,
+    lost_in_rounding,
     prompts_for_rare_events,
 )
-from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Runner, Work
+from engine.regression.risk.tolerance import prompts_for_tolerance
+from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Runner
 
 _PILOT_STREAM, _DIAGNOSTIC_STREAM = 2**62, 2**61  # Chunk indices that the main run never reaches.
 _GROWTH = 1.05, 8.0  # The least and greatest factor by which a round grows the plain sample.
@@ -34,12 +34,6 @@ _MIN_CONTROL_GAIN = 2  # The variance reduction that repays the control variates
 # sample's own error favours samples that lack them.
 _STDERR_SAFETY_FACTOR = 0.4
 _CONTROL_COST = 1.5
-# A pilot may cost this share of the remaining plain work, since the strata may prove no better.
-_MAX_PILOT_SHARE = 1 / 12
-_MIN_STRATA_GAIN = 2  # Strata grow by doubling, so they may use up to twice the prompts they need.
-# The smallest error that strata report, as a share of the precision, because we do not search for
-# rare prompts that add much less than the precision.
-_MIN_REPORTED_ERROR = 0.1
 _TYPICAL_RELATIVE_VARIANCE = 3.0
 _MAX_DIAGNOSTIC_PROMPTS = 10**6
 
@@ -62,7 +56,7 @@ def estimate(config: RiskConfig, runner: Runner) -> Estimate:
     )
     risks_only = replace(config, diagnostics=False)
     plans = _PlainRounds(risks_only, config.precision, runner, result).run()
-    _sample_strata(plans, runner, result)
+    _follow_plans(config, plans, runner, result)
     return (
         _with_diagnostics(config, config.precision, runner, result)
         if config.diagnostics
@@ -71,7 +65,7 @@ def estimate(config: RiskConfig, runner: Runner) -> Estimate:
 
 
 class _PlainRounds:
-    """Runs plain Monte Carlo in rounds, and makes plans for the k that should move to strata."""
+    """Runs plain Monte Carlo in rounds, and makes plans for the k that should leave it."""
 
     def __init__(
         self, config: RiskConfig, precision: float, runner: Runner, result: Estimate
@@ -82,7 +76,7 @@ class _PlainRounds:
         self.result = result
         self.active = np.arange(len(config.k))
         self.plans: dict[int, Plan] = {}
-        self.unused_plans: dict[int, Plan] = {}  # Kept in case plain sampling proves slower.
+        self.chooser = Chooser(config, runner)
 
     def run(self) -> dict[int, Plan]:
         config = self.config
@@ -95,10 +89,10 @@ class _PlainRounds:
         running = simulation.run(self.runner)
         while True:
             done = int(running.size)
-            needed, is_flagged = self._needed(running)
+            needed, stderr, is_flagged = self._assess(running)
             unfinished = (needed > done) & (done < config.prompts)
-            self._record(running, is_flagged, ~unfinished)
-            unfinished[unfinished] = ~self._move_to_strata(running, needed, is_flagged, unfinished)
+            self._record(running, stderr, is_flagged, ~unfinished)
+            unfinished[unfinished] = ~self._move(running, needed, is_flagged, unfinished)
             if not unfinished.any():
                 return self.plans
             self.active = self.active[unfinished]
@@ -111,8 +105,7 @@ class _PlainRounds:
 
     def _simulation(self, prompts: int, first_chunk: int) -> Simulation:
         config = replace(self.config, k=self.config.k[self.active], prompts=prompts)
-        coefficients = self.coefficients[self.active]
-        return Simulation(config, coefficients if coefficients.any() else None, first_chunk)
+        return Simulation(config, self.coefficients[self.active], first_chunk)
 
     def _control_coefficients(self) -> np.ndarray:
         """By (k, risk): 1 where a pilot finds that the control variate repays its time, or 0."""
@@ -123,99 +116,89 @@ class _PlainRounds:
         config = replace(self.config, prompts=size)
         plain, controlled = (
             Simulation(config, each, _PILOT_STREAM).run(self.runner)
-            for each in (None, np.ones(shape))
+            for each in (np.zeros(shape), np.ones(shape))
         )
         scale = np.maximum(plain.mean, 1e-150) ** 2
         least = np.minimum(plain.scatter, controlled.scatter)
         pays = (plain.scatter / scale).max(axis=1) > _MIN_CONTROL_GAIN * (least / scale).max(axis=1)
         return np.asarray((controlled.scatter < plain.scatter) & pays[:, None], float)
 
-    def _needed(self, running: Moments) -> tuple[np.ndarray, np.ndarray]:
-        """Estimate the prompts needed at each k, and flag unreliable means by (k, risk)."""
-        done, mean, stderr = int(running.size), running.mean, running.stderr
-        of_zero = np.full(mean.shape, 1e50 if centres_differ(self.config) else 0.0)
-        errors = np.divide(stderr, mean, of_zero, where=mean > 0).max(axis=1)
-        # Aim a little past the target, so that noise seldom calls for one more round.
-        needed = np.where(errors > self.precision, 1.02 * done * (errors / self.precision) ** 2, 0)
-        is_flagged = looks_unreliable(self.config, running)
-        needed = np.maximum(needed, 1.5 * done * is_flagged.any(axis=1))
+    def _assess(self, running: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Estimate the prompts needed at each k, and give the errors and flags by (k, risk)."""
+        config, done, mean, stderr = self.config, int(running.size), running.mean, running.stderr
+        of_zero = np.full(mean.shape, 1e50 if centres_differ(config) else 0.0)
+        errors = np.divide(stderr, mean, of_zero, where=mean > 0)
+        is_lost = lost_in_rounding(config, config.k[self.active], mean)
+        errors[is_lost], is_flagged = 1e50, looks_unreliable(config, running) | is_lost
+        relative = np.maximum(done * (errors / self.precision) ** 2, 1.5 * done * is_flagged)
+        absolute = prompts_for_tolerance(config, running)
         # The check for rare prompts is slow, so it runs only when a k would otherwise finish.
-        if (ready := (needed <= done) | (done >= self.config.prompts)).any():
-            ks = self.config.k[self.active[ready]]
-            for_rare = prompts_for_rare_events(
-                self.config, ks, done, _STDERR_SAFETY_FACTOR * stderr[ready]
-            )
+        ready = (np.minimum(relative, absolute) <= done).all(axis=1) | (done >= config.prompts)
+        if ready.any():
+            for_rare = self._for_rare_events(ready, done, _STDERR_SAFETY_FACTOR * stderr)
             is_flagged[ready] |= for_rare > 0
-            needed[ready] = for_rare.max(axis=1)
-        return needed, is_flagged
+            relative[ready] = np.maximum(relative[ready], for_rare)
+        if config.tolerance and (doubted := ready & is_flagged.any(axis=1)).any():
+            tolerances = np.full(mean.shape, config.tolerance)
+            for_rare = self._for_rare_events(doubted, done, tolerances)
+            absolute[doubted] = np.maximum(absolute[doubted], for_rare)
+            # The sample's own error is too small there, but the tolerance covers what it lacks.
+            is_covered = is_flagged & (absolute <= done)
+            stderr, is_flagged = np.where(is_covered, tolerances, stderr), is_flagged & ~is_covered
+        needed = np.minimum(relative, absolute).max(axis=1)
+        # Aim a little past the target, so that noise seldom calls for one more round.
+        return np.where(needed > done, 1.02 * needed, 0), stderr, is_flagged
 
-    def _record(self, running: Moments, is_flagged: np.ndarray, finished: np.ndarray) -> None:
+    def _for_rare_events(self, rows: np.ndarray, prompts: int, stderr: np.ndarray) -> np.ndarray:
+        ks = self.config.k[self.active[rows]]
+        return prompts_for_rare_events(self.config, ks, prompts, stderr[rows])
+
+    def _record(
+        self, running: Moments, stderr: np.ndarray, is_flagged: np.ndarray, finished: np.ndarray
+    ) -> None:
         rows = self.active[finished]
         self.result.mean[rows] = running.mean[finished]
-        self.result.stderr[rows] = running.stderr[finished]
+        self.result.stderr[rows] = stderr[finished]
         self.result.unreliable[rows] = is_flagged[finished]
         self.result.prompts[rows] = running.size
 
-    def _move_to_strata(
+    def _move(
         self, running: Moments, needed: np.ndarray, is_flagged: np.ndarray, unfinished: np.ndarray
     ) -> np.ndarray:
-        """Plan strata for the unfinished k that would gain, and return a mask of those k."""
+        """Plan another method for the unfinished k that would gain, and return a mask of them."""
         config, rows, needed = self.config, self.active[unfinished], needed[unfinished]
         if not len(rows) or not config.is_isotropic:
             return np.zeros(len(rows), bool)
-        ks, done = config.k[rows], int(running.size)
+        ks = config.k[rows]
         with_controls = np.where(self.coefficients[rows].any(axis=1), _CONTROL_COST, 1)
         per_prompt = with_controls * operations_per_prompt(config.prior, ks) / len(ks)
-        left = per_prompt * (np.minimum(needed, config.prompts) - done)
-        pilots = np.array([pilot_operations(config, k) for k in range(config.prior.dim + 2)])
-        pilots = pilots[np.minimum(ks, config.prior.dim + 1)]
-        is_stuck = needed > config.prompts
+        left = per_prompt * (np.minimum(needed, config.prompts) - running.size)
         is_rare = is_flagged[unfinished].any(axis=1)
-        is_worth_a_pilot = np.where(is_rare, 1, _MAX_PILOT_SHARE) * left > pilots
-        is_worth_a_pilot |= is_stuck & (
-            per_prompt * config.prompts + 4 * OPERATIONS_PER_CHUNK > pilots
-        )
-        rough_risks = running.mean[unfinished].min(axis=1)
-        new = [i for i in np.flatnonzero(is_worth_a_pilot) if rows[i] not in self.unused_plans]
-        work = [
-            Work(partial(make_plan, config, int(ks[i]), rough_risks[i]), pilots[i]) for i in new
-        ]
-        if work:
-            self.unused_plans.update(
-                zip(rows[new], self.runner(work, pilots[new].sum()), strict=True)
-            )
-        moves = np.zeros(len(rows), bool)
-        for i in np.flatnonzero(is_worth_a_pilot):
-            plan = self.unused_plans[rows[i]]
-            sample, start = Sample(plan.design), SCRAMBLES * plan.points.sum()
-            cost = sample.operations_per_prompt * max(plan.prompts, start)
-            is_better = (
-                _MIN_STRATA_GAIN * plan.prompts < needed[i]
-                if is_stuck[i]
-                else _MIN_STRATA_GAIN * cost < left[i]
-            )
-            if is_better and start <= config.prompts:
-                self.plans[rows[i]], moves[i] = self.unused_plans.pop(rows[i]), True
-        return moves
+        plain = Prospect(needed, left, is_rare, running.mean[unfinished].min(axis=1))
+        better = self.chooser.better_plans(ks, plain)
+        self.plans.update((rows[place], plan) for place, plan in better.items())
+        return np.isin(np.arange(len(rows)), list(better))
 
 
-def _sample_strata(plans: dict[int, Plan], runner: Runner, result: Estimate) -> None:
+def _follow_plans(
+    config: RiskConfig, plans: dict[int, Plan], runner: Runner, result: Estimate
+) -> None:
     """Sample all the plans in shared rounds, until each reaches the precision or `max_prompts`."""
-    samples = {row: Sample(plan.design) for row, plan in plans.items()}
-    sizes = {row: plan.points for row, plan in plans.items()}
-    while sizes:
-        work = {row: samples[row].extend_to(points) for row, points in sizes.items()}
+    samples = {row: plan.start() for row, plan in plans.items()}
+    growing = list(samples)
+    while work := {row: own for row in growing if (own := samples[row].next_round())}:
         pieces = [piece for own in work.values() for piece in own]
         results = iter(list(runner(pieces, sum(piece.operations for piece in pieces))))
         for row, own in work.items():
-            sample = samples[row]
-            sample.add(islice(results, len(own)))
-            sizes[row] = sample.next_points()
-            if (sizes[row] == sample.points).all():
-                del sizes[row]
-                least = _MIN_REPORTED_ERROR * (sample.design.config.precision or 0) * sample.mean
-                result.mean[row], result.stderr[row] = sample.mean, np.maximum(sample.stderr, least)
-                result.unreliable[row], result.prompts[row] = sample.unreliable(), sample.prompts
+            samples[row].add(islice(results, len(own)))
+        growing = list(work)
+    for row, sample in samples.items():
+        mean, stderr, is_flagged, result.prompts[row] = sample.outcome()
+        if config.tolerance:  # A risk that is too small to compute is within any tolerance.
+            is_lost = is_flagged & lost_in_rounding(config, config.k[[row]], mean)[0]
+            is_tiny = is_lost | (np.abs(mean) < SMALLEST_RISK)
+            stderr, is_flagged = np.where(is_tiny, config.tolerance, stderr), is_flagged & ~is_tiny
+        result.mean[row], result.stderr[row], result.unreliable[row] = mean, stderr, is_flagged
 
 
 def _with_diagnostics(

@@ -9,26 +9,25 @@ from engine.core.moments import MAX_RELATIVE_ERROR
 from engine.regression.config.resolve import RiskConfig
 from engine.regression.kernels.strata import SCRAMBLES
 from engine.regression.risk import monte_carlo
+from engine.regression.risk.plans import SMALLEST_RISK, Outcome, allowed_error, stream_seed
 from engine.regression.risk.reliability import (
     centres_differ,
+    lost_in_rounding,
     prompts_for_coincidences,
     prompts_for_misleading,
 )
 from engine.regression.risk.strata import Design
 from engine.regression.risk.work import OPERATIONS_PER_CHUNK, Work
 
-SMALLEST_RISK = 1e-120  # Near here the kernels start to count the weights that matter as 0.
 # Student's t quantile for 32 scrambles over the normal one, so that 1.96 errors still cover 95%.
 _T_CORRECTION = 2.0395 / 1.96
 _MAX_GROWTH = 8  # The greatest factor by which a stratum grows in one round.
 _CONVERGENCE_RATE = 1.3  # The variance usually falls at least as fast as points^-1.3.
 # Each stratum gets at least this fraction of its share, so that it does not miss rare prompts.
 _MIN_FAIR_SHARE = 1 / 8
-
-
-def stream_seed(config: RiskConfig, k: int, stream: int) -> int:
-    sequence = np.random.SeedSequence(config.seed, spawn_key=(k, stream))
-    return int(sequence.generate_state(1, np.uint64)[0])
+# The smallest error that strata report, as a share of the precision, because we do not search for
+# rare prompts that add much less than the precision.
+_MIN_REPORTED_ERROR = 0.1
 
 
 def operations_per_prompt(config: RiskConfig, k: int, strata_in_its_group: int) -> float:
@@ -40,8 +39,8 @@ def operations_per_prompt(config: RiskConfig, k: int, strata_in_its_group: int) 
 
 
 class Sample:
-    def __init__(self, design: Design, stream: int = 0) -> None:
-        self.design = design
+    def __init__(self, design: Design, first_points: np.ndarray, stream: int = 0) -> None:
+        self.design, self.first_points = design, first_points
         self.seed = stream_seed(design.config, design.k, stream)
         self.points = np.zeros(len(design.stratum_weights), np.int64)  # In each scramble.
         self.sums = np.zeros((len(self.points), 2, SCRAMBLES))
@@ -52,8 +51,8 @@ class Sample:
     def prompts(self) -> int:
         return SCRAMBLES * int(self.points.sum())
 
-    def extend_to(self, points: np.ndarray) -> list[Work]:
-        """The work that brings the strata to these sizes. Pass its results to `add`, in order."""
+    def next_round(self) -> list[Work]:
+        points = self.next_points() if self.points.any() else self.first_points
         per_point = SCRAMBLES * self.operations_per_prompt
         size = max(1, int(OPERATIONS_PER_CHUNK / per_point))
         chunks: list[list[tuple[int, int, int]]] = []
@@ -107,12 +106,23 @@ class Sample:
         size = np.maximum(np.abs(self.mean), self.stderr)
         return np.asarray(self._variances / np.where(size > SMALLEST_RISK, size, np.inf) ** 2)
 
-    def unreliable(self) -> np.ndarray:
+    def outcome(self) -> Outcome:
+        least = _MIN_REPORTED_ERROR * (self.design.config.precision or 0) * self.mean
+        return Outcome(self.mean, np.maximum(self.stderr, least), self._unreliable(), self.prompts)
+
+    @property
+    def wanted_errors(self) -> np.ndarray:
+        """By risk, the relative error that is enough."""
+        size = np.maximum(self.mean, SMALLEST_RISK)
+        return np.asarray(allowed_error(self.design.config, size) / size)
+
+    def _unreliable(self) -> np.ndarray:
         """Flag each risk whose standard error cannot be trusted."""
         config, mean, stderr = self.design.config, self.mean, self.stderr
         flags = (stderr > MAX_RELATIVE_ERROR * mean) | (
             (mean < SMALLEST_RISK) & centres_differ(config)
         )
+        flags |= lost_in_rounding(config, np.array([self.design.k]), mean)[0]
         return np.asarray(flags | (self._points_for_rare_prompts() > 0).any(axis=0))
 
     def _points_for_rare_prompts(self) -> np.ndarray:
@@ -132,9 +142,10 @@ class Sample:
 
     def next_points(self) -> np.ndarray:
         """Return the next round's sizes, which are unchanged once sampling should stop."""
-        config, points, variances = self.design.config, self.points.copy(), self.relative_variances
-        wanted = min(config.precision or 1, 0.9 * MAX_RELATIVE_ERROR) ** 2
-        while (totals := variances.sum(axis=0)).max() > wanted:
+        config, points = self.design.config, self.points.copy()
+        wanted = np.minimum(self.wanted_errors, 0.9 * MAX_RELATIVE_ERROR)
+        variances = self.relative_variances / wanted**2
+        while (totals := variances.sum(axis=0)).max() > 1:
             room = config.prompts // SCRAMBLES - points.sum()
             may_double = (points < _MAX_GROWTH * self.points) & (points <= room)
             gains = variances[:, totals.argmax()] / points

@@ -18,6 +18,7 @@ from engine.regression.risk.misleading import misleading
 _MIN_RARE_PROMPTS = 20  # With fewer, 95% intervals stop covering.
 _HARMLESS_ERROR = 0.5  # What rare prompts may add to the error, in standard errors.
 _ENTRIES_AT_ONCE = 2**18
+_ROUNDING = 1e-28  # About a thousand times the square of a float's precision.
 
 
 def centres_differ(config: RiskConfig) -> bool:
@@ -30,10 +31,25 @@ def looks_unreliable(config: RiskConfig, losses: Moments) -> np.ndarray:
     return np.asarray(dominated_by_few(losses) | ((losses.mean == 0) & centres_differ(config)))
 
 
+def lost_in_rounding(config: RiskConfig, ks: np.ndarray, risks: np.ndarray) -> np.ndarray:
+    """By (k, risk), whether an estimate is so small that it may be the kernels' rounding error.
+
+    They measure from the target component, so at any other centre two large terms must cancel.
+    """
+    prior, task, tasks = config.prior, config.task, config.task.distribution
+    offsets = (each - prior.w[config.target] for each in (tasks.w, task.retrieval_targets(prior)))
+    learning, retrieval = (np.square(each).sum(axis=1) @ tasks.weights for each in offsets)
+    variance = input_variance(task)
+    shrinkage = 1 + prior.delta_w * (variance + np.square(tasks.mu).sum(axis=1).max()) * ks
+    terms = np.column_stack([learning / shrinkage**2, np.full(len(ks), retrieval)])
+    return np.asarray(np.abs(risks) < _ROUNDING * variance * terms)
+
+
 def unreliable(config: RiskConfig, moments: Moments) -> np.ndarray:
     """Flag Bayes's risks by (k, risk), from the sample and from the theory of rare prompts."""
     stderr = moments.stderr[:, : len(RISKS)]
     foreseen = prompts_for_rare_events(config, config.k, int(moments.size), stderr) > 0
+    foreseen |= lost_in_rounding(config, config.k, moments.mean[:, : len(RISKS)])
     return np.asarray(looks_unreliable(config, moments)[:, : len(RISKS)] | foreseen)
 
 

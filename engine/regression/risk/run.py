@@ -20,7 +20,7 @@ from engine.regression.variables import by_k
 LONG_NAMES = {
     **THEORY_NAMES,
     "prompts": "prompts averaged",
-    "precision_reached": "both risks reached the precision before the cap on prompts",
+    "precision_reached": "both risks reached the precision or the tolerance before the cap",
     "learning_risk": "task-learning risk",
     "retrieval_risk": "task-retrieval risk",
     "learning_risk_unreliable": "a few prompts dominate the learning risk; its error is too low",
@@ -47,6 +47,7 @@ def risk(
     k: str | int | Sequence[int] | np.ndarray | None = None,
     prompts: float | str | None = None,
     precision: float | str | None = None,
+    tolerance: float | str | None = None,
     max_prompts: float | str | None = None,
     seed: int | str | None = None,
     diagnostics: bool | None = None,
@@ -74,6 +75,8 @@ def risk(
     precision : float, optional
         In place of `prompts`: sample each k until both risks have this relative standard error.
         This is usually far sooner, and is right even where rare prompts dominate.
+    tolerance : float, optional
+        With `precision`: an absolute error that is also enough, for risks too small to matter.
     max_prompts : int, optional
         The most prompts that `precision` may use at one k. The default is 1e8.
     seed : int, optional
@@ -106,6 +109,7 @@ def risk(
         k=k,
         prompts=prompts,
         precision=precision,
+        tolerance=tolerance,
         max_prompts=max_prompts,
         seed=seed,
         diagnostics=diagnostics,

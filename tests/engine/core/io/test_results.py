@@ -145,11 +145,14 @@ def test_without_flock_a_lock_names_its_file_and_host(tmp_path, monkeypatch, num
 
 @pytest.mark.slow
 def test_a_damaged_kernel_cache_is_compiled_anew(tmp_path):
-    code = "import iclbayes; print(iclbayes.ginc_documents(None, 1, 9).tokens.tolist())"
+    code = """import iclbayes, logging, sys
+logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message)s")
+print(iclbayes.ginc_documents(None, 1, 9).tokens.tolist())"""
     options = {"env": {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}, "text": True}
     first = subprocess.check_output([sys.executable, "-c", code], **options)
     cached = list(tmp_path.rglob("*.nbc"))
     assert cached
+    assert first.startswith("Compiling")
     for path in cached:
         path.write_bytes(b"")
     assert subprocess.check_output([sys.executable, "-c", code], **options) == first

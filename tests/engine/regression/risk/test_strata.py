@@ -11,10 +11,9 @@ from scipy import integrate, special, stats
 
 from engine.core.resources import stop_flag
 from engine.regression.risk.pilot import make_plan
-from engine.regression.risk.quasi_random import Sample
 from engine.regression.risk.tilts import Tilts
 from engine.simd.lanes import LANES
-from iclbayes import load_config, risk, sweep
+from iclbayes import load_config, load_prior, risk, sweep
 from tests.engine.regression import naive
 from tests.engine.simd.probes import sobol_normals
 from tests.support import RISKS, assert_within_errors, random_model
@@ -105,9 +104,8 @@ def test_the_kernel_equals_its_twin_on_the_same_points(dim, k, noise):
 
 
 def strata_alone(config, k):
-    plan = make_plan(config, k, 0, stop_flag())
-    sample = Sample(plan.design)
-    sample.add([work.function(stop_flag()) for work in sample.extend_to(plan.points)])
+    sample = make_plan(config, k, 0, stop_flag()).start()
+    sample.add([work.function(stop_flag()) for work in sample.next_round()])
     return sample
 
 
@@ -170,6 +168,16 @@ def test_the_decay_stays_straight_until_a_risk_is_flagged_as_too_small():
     assert (result.learning_risk_stderr < 0.01 * result.learning_risk).all()
 
 
+@pytest.mark.parametrize("size", [{"precision": 0.05}, {"prompts": 2000}])
+def test_a_risk_that_is_only_rounding_error_is_flagged(size):
+    """The task is at a centre that is not the target, and the true risk is below 1e-100."""
+    prior = {"mu": [[0, 0]] * 2, "w": [[0.7, 0.1], [-1.1, 0.3]], "delta": 0}
+    task = {"mu": [0, 0], "w": [-1.1, 0.3], "target": 0}
+    result = risk({"prior": prior, "task": task}, k=2000, **size)
+    assert result.learning_risk_unreliable
+    assert not result.retrieval_risk_unreliable
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", RARE_CASES)
 def test_intervals_cover_or_are_flagged_where_rare_prompts_dominate(case):
@@ -184,6 +192,15 @@ def test_intervals_cover_or_are_flagged_where_rare_prompts_dominate(case):
         for name in RISKS:
             misses = abs(runs[name] - truth[name]) > 1.96 * runs[f"{name}_stderr"]
             assert (misses & ~runs[f"{name}_unreliable"]).sum() <= 12, (size, name)
+
+
+@pytest.mark.slow
+def test_intervals_cover_with_the_task_at_a_centre():
+    prior = load_prior()
+    task = {"mu": prior.mu[0], "w": prior.w[0], "target": 0}
+    runs = sweep({"task": task, "sweep": {"seed": "0..99"}}, k=32, precision=0.02)
+    misses = abs(runs.retrieval_risk - 8.062e-15) > 1.96 * runs.retrieval_risk_stderr
+    assert (misses | runs.retrieval_risk_unreliable).sum() <= 12
 
 
 def test_a_rare_component_is_counted():
@@ -213,7 +230,7 @@ def test_the_strata_are_finite_at_the_limits(seed, components, spreads, scales, 
     )
     assert np.isfinite([sample.mean, sample.stderr]).all()
     for name, mean, stderr, flag in zip(
-        RISKS, sample.mean, sample.stderr, sample.unreliable(), strict=True
+        RISKS, sample.mean, sample.stderr, sample.outcome().unreliable, strict=True
     ):
         if not flag and not plain[f"{name}_unreliable"]:
             assert_within_errors(plain, name, mean, stderr + 1e-6 * mean, limit=6)
