@@ -56,7 +56,7 @@ def variance_from_pairs(config: RiskConfig) -> float:
 
 
 def variance_from_squeezes(config: RiskConfig) -> float:
-    """The kernel tallies weight times loss, so we take one prompt at a time, and find its weight."""
+    """The kernel tallies weight times loss, so we take one prompt at a time, and its weight."""
     k, dim = int(config.k[0]), config.prior.dim
     squeezes = singular.choose_squeezes(config, k)
     mixture, source = singular.SqueezeSampler(config, squeezes)._model

@@ -143,6 +143,7 @@ def test_released_shards_are_found_by_their_digests(tmp_path, monkeypatch, caplo
     assert iclbayes.plan_sweep(OWN_CENTRES, tmp_path / "s.nc").saved_points == 0
     assert "4 of the saved points come from an earlier version" in caplog.text
     monkeypatch.setattr(version, "KERNEL_VERSION", 2)
+    monkeypatch.setattr(version, "PRECISION_VERSION", 2)
     assert iclbayes.plan_sweep(OWN_CENTRES, tmp_path / "s.nc").saved_points == 4
     assert iclbayes.plan_sweep(DRAWN_TASKS, tmp_path / "s.nc").saved_points == 1
     result = iclbayes.sweep(OWN_CENTRES, tmp_path / "s.nc")

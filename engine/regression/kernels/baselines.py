@@ -69,12 +69,30 @@ def _dot(left: np.ndarray, right: np.ndarray) -> float:
 
 
 @subroutine
-def _combine_rows(matrix: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    for j in range(len(out)):
-        out[j] = 0.0
-    for i in range(len(weights)):
-        for j in range(len(out)):
-            out[j] += weights[i] * matrix[i, j]
+def _split(
+    basis: np.ndarray, rank: int, row: np.ndarray, known: np.ndarray, rest: np.ndarray
+) -> None:
+    """Find a row's coordinates in the orthonormal basis, and the rest, which is outside it."""
+    for i in range(len(row)):
+        known[i], rest[i] = 0.0, row[i]
+    for _ in range(2 if rank < len(row) else 1):  # A second pass removes the first one's rounding.
+        for i in range(rank):
+            share = _dot(basis[i], rest)
+            known[i] += share
+            for j in range(len(row)):
+                rest[j] -= share * basis[i, j]
+
+
+@subroutine
+def _rotate_in(factor: np.ndarray, rank: int, row: np.ndarray) -> None:
+    """Add a row to a triangular factor by Givens rotations. The last column holds the labels."""
+    for i in range(rank):
+        size = np.sqrt(factor[i, i] * factor[i, i] + row[i] * row[i])
+        if size > 0:
+            cos, sin = factor[i, i] / size, row[i] / size
+            for j in range(i, len(row)):
+                held = factor[i, j]
+                factor[i, j], row[j] = cos * held + sin * row[j], cos * row[j] - sin * held
 
 
 @kernel
@@ -82,40 +100,32 @@ def fit_least_squares(
     x: np.ndarray,
     y: np.ndarray,
     out: np.ndarray,
-    matrices: np.ndarray,
+    basis: np.ndarray,
+    factor: np.ndarray,
     vectors: np.ndarray,
     stop: np.ndarray,
 ) -> None:
-    """Greville's update of the pseudo-inverse. The work space is (2, d, d) and (4, d)."""
+    """Update a QR factor, in a basis of the examples' span, so that the fit has the least norm.
+
+    The work space is (d, d), (d, d + 1) and (3, d + 1).
+    """
     prompts, length, dim = x.shape
-    # The Gram matrix's pseudo-inverse, and the projection onto its null space.
-    inverse, unseen = matrices[0], matrices[1]
-    w, known, novel, gain = vectors[0], vectors[1], vectors[2], vectors[3]
+    known, rest, w = vectors[0], vectors[1, :dim], vectors[2]
     for prompt in range(prompts):
         rank = 0
-        for i in range(dim):
-            w[i] = 0.0
-            for j in range(dim):
-                inverse[i, j], unseen[i, j] = 0.0, 1.0 if i == j else 0.0
+        factor[:] = 0.0
         for k in range(length):
             row = x[prompt, k]
-            out[prompt, k] = _dot(w, row)
+            _split(basis, rank, row, known, rest)
+            out[prompt, k] = _dot(w[:rank], known)
             if k == length - 1 or is_set(stop):
                 break
-            _combine_rows(inverse, row, known)
-            spread, size = 1 + _dot(row, known), 0.0
-            if rank < dim:  # Projecting twice removes what rounding left after the first time.
-                _combine_rows(unseen, row, gain)
-                _combine_rows(unseen, gain, novel)
-                size = _dot(novel, novel)
-            is_new = size > _RANK_TOLERANCE**2 * _dot(row, row)
-            rank += is_new
-            for i in range(dim):
-                gain[i] = novel[i] / size if is_new else known[i] / spread
-                w[i] += gain[i] * (y[prompt, k] - out[prompt, k])
-            for i in range(dim):
-                for j in range(dim):
-                    inverse[i, j] -= known[i] * gain[j]
-                for j in range(dim if is_new else 0):
-                    inverse[i, j] += gain[i] * (spread * gain[j] - known[j])
-                    unseen[i, j] -= novel[i] * gain[j]
+            size = np.sqrt(_dot(rest, rest))
+            if rank < dim and size > _RANK_TOLERANCE * np.sqrt(_dot(row, row)):
+                for i in range(dim):
+                    basis[rank, i] = rest[i] / size
+                known[rank], rank = size, rank + 1
+            known[dim] = y[prompt, k]
+            _rotate_in(factor, rank, known)
+            for i in range(rank - 1, -1, -1):
+                w[i] = (factor[i, dim] - _dot(factor[i, i + 1 : rank], w[i + 1 :])) / factor[i, i]

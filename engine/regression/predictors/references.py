@@ -197,7 +197,7 @@ def _in_chunks(
 def least_squares() -> Predictor:
     """Make a minimum-norm least-squares predictor.
 
-    It adds one example at a time, by Greville's update of the pseudo-inverse. With noisy labels,
+    It adds one example at a time to a QR factorisation. With noisy labels,
     its risk is infinite for k within 1 of d, and the variance of its loss for k within 3.
     `evaluate` flags those k.
 
@@ -210,9 +210,8 @@ def least_squares() -> Predictor:
     def fill(x: np.ndarray, y: np.ndarray, out: np.ndarray) -> None:
         dim = x.shape[2]
         check_memory(16 * dim**2 * thread_count(None), f"least squares in {dim:,} dimensions")
-        _in_chunks(
-            fit_least_squares, x, y, out, lambda: [np.empty((2, dim, dim)), np.empty((4, dim))]
-        )
+        shapes = (dim, dim), (dim, dim + 1), (3, dim + 1)
+        _in_chunks(fit_least_squares, x, y, out, lambda: [np.empty(shape) for shape in shapes])
 
     return _like_ridge(_on_arrays(fill), 0.0)
 

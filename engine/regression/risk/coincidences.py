@@ -46,10 +46,11 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
     The events are ranges of the least eigenvalue of the standardised inputs' Gram matrix.
     """
     prior, task, tasks = config.prior, config.task, config.task.distribution
-    variance = input_variance(task)
-    if (strength := prior.delta_w * variance) <= 1:  # The prior then bounds every loss.
-        return
-    dim = min(prior.w_roots.shape[2], task.x_root.shape[1])
+    variances = np.linalg.svd(task.x_root, compute_uv=False) ** 2
+    if not len(variances := variances[prior.delta_w * variances > 1]):
+        return  # The prior bounds every loss.
+    variance = 1 / np.mean(1 / variances)  # The thinnest directions are the ones that are missed.
+    strength, dim = prior.delta_w * variance, min(prior.w_roots.shape[2], len(variances))
     rows = np.flatnonzero((ks > 0) & (np.abs(ks - dim) <= MAX_SPARE_EXAMPLES))
     if not len(rows):
         return
@@ -65,7 +66,9 @@ def nearly_singular_inputs(config: RiskConfig, ks: np.ndarray) -> Iterator[RareE
     prior_error += min(4 * prior.w.var(axis=0).mean(), prior.w_variance)
     seen = strength * ends / 2
     noise = (task.label_noise**2 + task.label_bias**2) * strength * seen
-    loss = (variance * prior_error + noise) / (1 + seen) ** 2
+    query = variance if task.query_tau_x is None else task.query_tau_x**2
+    query += np.square(task.query_shift).mean()
+    loss = query * (prior_error + noise / variance) / (1 + seen) ** 2
     yield RareEvents(rows, np.diff(below, prepend=0), loss)
 
 

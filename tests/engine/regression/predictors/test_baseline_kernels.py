@@ -33,3 +33,11 @@ def test_least_squares_equals_its_twin_at_any_rank(seed, dim, rank):
         return query @ np.linalg.pinv(x, rcond=1e-10) @ y
 
     np.testing.assert_allclose(least_squares()(x, y), naive.prefixes(twin, x, y), 1e-5, 1e-7)
+
+
+def test_least_squares_recovers_from_nearly_dependent_first_examples():
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(-1, 1, (20, 60)), axis=1)
+    x, y = t[..., None] ** np.arange(6), np.sin(3 * t) + rng.normal(0, 0.1, t.shape)
+    expected = [xs[-1] @ np.linalg.lstsq(xs[:-1], ys[:-1])[0] for xs, ys in zip(x, y, strict=True)]
+    np.testing.assert_allclose(least_squares()(x, y)[:, -1], expected, atol=1e-7)

@@ -57,3 +57,12 @@ def test_it_needs_a_precision():
         load_config(tolerance=0.1)
     with pytest.raises(InputError, match="tolerance"):
         sweep({"run": "evaluate", "sweep": {"seed": [0]}}, tolerance=0.1)
+
+
+def test_it_allows_for_inputs_that_miss_a_thin_direction():
+    """The risk of 0.629 is from an independent, importance-weighted sample."""
+    task = {"label_noise": 1e-4, "x_covariance": [1, 1, 1e-4], "query_tau_x": 1}
+    config = {"prior": {"preset": "gaussian", "dim": 3}, "task": task, "sweep": {"seed": "0..4"}}
+    runs = sweep(config, k=3, precision=0.03, tolerance=0.1, max_prompts=2e5)
+    is_near = abs(runs.learning_risk - 0.629) < 3 * runs.learning_risk_stderr
+    assert (is_near | runs.learning_risk_unreliable).all()
