@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from engine.core.io.arrays import as_floats
 from engine.problems.inputs import Tokens, context_of
 from engine.problems.predictors import call_predictor, named_predictors
 from hmm_ginc.baselines import MixturePredictor
@@ -115,7 +116,8 @@ class PredictorSet:
 
     def _call(self, name: str, tokens: np.ndarray) -> np.ndarray:
         inputs = Tokens(self.config.model.vocabulary)
-        probabilities = call_predictor(name, self.own[name], "token_predictor", tokens)
+        answer = call_predictor(name, self.own[name], "token_predictor", tokens)
+        probabilities = as_floats(f"predictor {name!r}", answer)
         if probabilities.ndim == 3 and probabilities.shape[:2] == tokens.shape:
             self.at_every_position.add(name)
             probabilities = probabilities[:, -1]

@@ -9,9 +9,8 @@ import xarray as xr
 
 from engine.core.errors import warn
 from engine.problems.inputs import Tokens, context_of
-from engine.scoring.across_tests import MATCHED
 from engine.scoring.loop import score
-from engine.scoring.prompt_sets import PromptSet, prompt_set_of
+from engine.scoring.prompt_sets import MATCHED, PromptSet, prompt_set_of
 from hmm_ginc.baselines import MixturePredictor
 from hmm_ginc.config import GincConfig
 from hmm_ginc.model import same_model

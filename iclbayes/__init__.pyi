@@ -2,6 +2,8 @@ from engine.core.errors import InputError as InputError
 from engine.core.errors import InputWarning as InputWarning
 from engine.core.errors import RunError as RunError
 from engine.core.io.results import load_result as load_result
+from engine.distributions.gaussian_mixture import GaussianMixture as GaussianMixture
+from engine.distributions.histogram import Histogram as Histogram
 from engine.problems.protocol import Problem as Problem
 from engine.regression.config.resolve import RiskConfig as RiskConfig
 from engine.regression.config.resolve import load_config as load_config
@@ -20,6 +22,7 @@ from engine.regression.predictors.references import discrete_mmse as discrete_mm
 from engine.regression.predictors.references import least_squares as least_squares
 from engine.regression.predictors.references import nearest_neighbours as nearest_neighbours
 from engine.regression.predictors.references import ridge as ridge
+from engine.regression.predictors.scikit_learn import sklearn_predictor as sklearn_predictor
 from engine.regression.prompts.samplers import Prompts as Prompts
 from engine.regression.prompts.samplers import sample_pretraining as sample_pretraining
 from engine.regression.prompts.samplers import sample_prompts as sample_prompts
@@ -51,6 +54,7 @@ from iclbayes.catalogue import preset_config as preset_config
 from iclbayes.catalogue import presets as presets
 from iclbayes.data_modules import GincData as GincData
 from iclbayes.data_modules import RegressionData as RegressionData
+from iclbayes.distributions import predictive as predictive
 from iclbayes.evaluation import evaluate as evaluate
 from iclbayes.evaluation import evaluate_references as evaluate_references
 from iclbayes.networks import compare as compare

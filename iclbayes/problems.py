@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from engine.gp.problem import GP
 from engine.pools.problem import MARKOV, URN
 from engine.problems.own_code import CodeLike
 from engine.problems.protocol import Problem
@@ -11,7 +12,7 @@ from engine.regression.problem import REGRESSION
 from engine.scoring.own_problem import OWN
 from hmm_ginc.problem import GINC
 
-PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN, OWN)
+PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN, GP, OWN)
 
 
 def load_problem(

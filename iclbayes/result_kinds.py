@@ -41,9 +41,10 @@ _SCORES = (
     *("gap", "model_gap", "bayes_gap", "pairwise_gap", "mixture_residual"),
 )
 _SNAPSHOTS = "step", "reference"
+_CALIBRATION = "level", "bin"
 _GINC_CELLS = "test", "predictor", "example_length", "n_examples", "position"
 _BY_K = TableLayout(as_columns=("component",))
-_BY_PREDICTOR = TableLayout(as_columns=("other",), left_out=("mean_pairwise_gap",))
+_BY_PREDICTOR = TableLayout(as_columns=("other", *_CALIBRATION), left_out=("mean_pairwise_gap",))
 # The documents' thousands of positions would bury the few cells. Their means are written.
 _BY_GINC_CELL = TableLayout(left_out=("position",))
 
@@ -86,7 +87,7 @@ KINDS = {
         "scalar_demo:draw",
     ),
     "evaluation": ResultKind(
-        ("test", "predictor", "other", "k"),
+        ("test", "predictor", "other", "k", *_CALIBRATION),
         "mean_learning_risk",
         "scores:print_evaluation",
         "evaluation:draw",
@@ -95,7 +96,7 @@ KINDS = {
         can_be_a_point=True,
     ),
     "regression-comparison": ResultKind(
-        ("test", "predictor", "other", "k", *_SNAPSHOTS),
+        ("test", "predictor", "other", "k", *_SNAPSHOTS, *_CALIBRATION),
         "mean_gap",
         "scores:print_regression_comparison",
         "training:draw_regression",
@@ -118,7 +119,7 @@ KINDS = {
         can_be_a_point=True,
     ),
     "comparison": ResultKind(
-        ("test", "predictor", "other", "position", *_SNAPSHOTS),
+        ("test", "predictor", "other", "position", *_SNAPSHOTS, *_CALIBRATION),
         "mean_gap",
         "scores:print_scores",
         "training:draw_comparison",

@@ -5,19 +5,28 @@ import re
 from engine.core.config.printing import value_text
 from engine.core.config.schema import Section, choices_of, declared_keys
 from engine.core.config.value_types import range_of
+from engine.gp.settings import GpConfig
 from engine.pools.settings import MarkovConfig, UrnConfig
 from engine.regression.config.settings import RiskSettings
 from hmm_ginc.settings import GincSettings
 from iclbayes.training_configs import KEYS
 from tests.support import ROOT
 
+
+def section_keys(*schemas):
+    return {
+        key: field for each in schemas for key, field in declared_keys(each).items() if "." in key
+    }
+
+
 PAGES = {
     "config.md": [declared_keys(RiskSettings)],
     "ginc.md": [declared_keys(GincSettings)],
     "pools.md": [
         {key: field for key, field in declared_keys(MarkovConfig).items() if key != "preset"},
-        {key: field for key, field in declared_keys(UrnConfig).items() if "." in key},
+        section_keys(UrnConfig),
     ],
+    "gaussian-processes.md": [section_keys(GpConfig)],
     "training.md": [KEYS],
 }
 TABLE = re.compile(r"^\| Key \|.* Allowed \| Meaning \|\n(\|.*\n)*", re.MULTILINE)

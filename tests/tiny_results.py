@@ -202,6 +202,12 @@ LATER_RESULTS = {
         length=5,
         prompts=30,
     ),
+    "evaluation of distributions": lambda: iclbayes.evaluate(
+        lambda x, y: iclbayes.predictive("octahedron", x, y), **SIZES
+    ),
+    "grid of distributions": lambda: iclbayes.sweep(
+        {"run": "evaluate", "length": 3, "prompts": 9, "sweep": {"gp.noise": [0.1, 1]}}
+    ),
     "posterior prompts": lambda: iclbayes.posterior(None, [np.eye(3)] * 2, [[1, 2], [0, -1]]),
     "posterior prediction": _prediction,
     "ginc-inference sequences": lambda: iclbayes.ginc_infer(None, ["ar am ak", "a b c d"]),

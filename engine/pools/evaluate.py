@@ -19,11 +19,11 @@ from engine.pools.settings import Length, Prompts
 from engine.problems.inputs import Tokens
 from engine.problems.predictors import named_predictors, with_others
 from engine.problems.protocol import Arrays, Trained
-from engine.scoring.across_tests import MATCHED, without_match
+from engine.scoring.across_tests import without_match
 from engine.scoring.flags import never_seen, unreliable_mean
 from engine.scoring.loop import released_gap, score
 from engine.scoring.mixture_fit import prompts_to_fit
-from engine.scoring.prompt_sets import Batch, PromptSet
+from engine.scoring.prompt_sets import MATCHED, Batch, PromptSet
 from engine.scoring.snapshots import score_snapshots
 
 POOLS = ("seen", "new")

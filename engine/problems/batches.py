@@ -13,6 +13,7 @@ from engine.problems.protocol import Arrays, Problem
 from engine.problems.recorded import name_of
 
 _ENTRIES_PER_CALL = 2**21
+LEAST_ENTRIES_PER_LABEL = 16  # A predictor's distribution holds more than a number does.
 
 
 def checked_batch(
@@ -122,18 +123,25 @@ def check_draws(problem: Problem, seed: int, size: int, length: int) -> None:
 def in_parts(inputs: Inputs, batch: Arrays) -> Iterator[Arrays]:
     """Split a batch by rows, so that each part's predictions take only a few megabytes."""
     count, length = batch[inputs.arrays[-1]].shape
-    size = max(1, _ENTRIES_PER_CALL // (length * inputs.size))
+    entries = max(inputs.size, LEAST_ENTRIES_PER_LABEL * isinstance(inputs, Vectors))
+    size = max(1, _ENTRIES_PER_CALL // (length * entries))
     for start in range(0, count, size):
         yield {name: array[start : start + size] for name, array in batch.items()}
 
 
 def validation_set(
-    problem: Problem, seed: int, size: int, length: int, context: int | None
+    problem: Problem, seed: int, size: int, length: int, context: int | None, in_nats: bool = False
 ) -> Arrays:
-    """The problem's validation set, with each sequence's `bayes_loss`."""
+    """The problem's validation set, with each sequence's `bayes_loss`.
+
+    For vectors, `in_nats` asks for the log loss, which is NaN if Bayes gives only points.
+    """
     drawn = problem.validation_set(seed=seed, size=size, length=length, context=context)
     batch = checked_batch(problem, "validation_set", drawn, size, None)
-    if "bayes_loss" not in batch:
+    if in_nats:
+        parts = in_parts(inputs_of(problem), batch)
+        batch["bayes_loss"] = np.concatenate([_bayes_log_loss(problem, part) for part in parts])
+    elif "bayes_loss" not in batch:
         inputs, bayes = inputs_of(problem), next(iter(references(problem).items()))
         losses = [
             inputs.loss(inputs.predict(*bayes, prompts), observed).mean(axis=1)
@@ -141,6 +149,13 @@ def validation_set(
         ]
         batch["bayes_loss"] = np.concatenate(losses)
     return batch
+
+
+def _bayes_log_loss(problem: Problem, batch: Arrays) -> np.ndarray:
+    name, bayes = next(iter(references(problem).items()))
+    inputs, predictor = Vectors(batch["x"].shape[2]), getattr(bayes, "distribution", bayes)
+    _, scores = inputs.answer(name, predictor, batch, None, batch["y"])
+    return scores.log_loss.mean(axis=1) if scores else np.full(len(batch["y"]), np.nan)
 
 
 def references(problem: Problem) -> dict[str, Any]:

@@ -4,6 +4,8 @@
 hold `query`, where the query at position k is not the next example's x.
 """
 
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
@@ -13,6 +15,9 @@ import numpy as np
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Count
 from engine.core.errors import InputError, warn
+from engine.core.io.arrays import as_floats
+from engine.distributions.base import LabelScores, Scorable
+from engine.distributions.foreign import as_distribution
 from engine.problems.causality import first_leak
 from engine.problems.kernels.divergence import kl_divergences
 from engine.problems.predictors import call_predictor, is_ours
@@ -44,24 +49,53 @@ class Vectors:
     def predict(
         self, name: str, predictor: Any, prompts: Arrays, positions: np.ndarray | None = None
     ) -> np.ndarray:
-        """Checked labels (rows, positions). The default is every position."""
+        """Checked labels (rows, positions), or means. The default is every position."""
+        return self.answer(name, predictor, prompts, positions)[0]
+
+    def answer(
+        self,
+        name: str,
+        predictor: Any,
+        prompts: Arrays,
+        positions: np.ndarray | None = None,
+        observed: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, LabelScores | None]:
+        """As `predict`; and if the predictor gives distributions, their scores on `observed`."""
         x, y, query = prompts["x"], prompts["y"], prompts.get("query", prompts["x"])
         ks = np.arange(y.shape[1]) if positions is None else positions
         prefixes = ((np.hstack([x[:, :k], query[:, [k]]]), y[:, : k + 1]) for k in ks)
+        answers: Iterable[np.ndarray | Scorable]
+        columns = ks
         if is_ours(predictor) and hasattr(predictor, "predict_last"):  # It fits each k anew.
-            found = np.stack([predictor.predict_last(*prefix) for prefix in prefixes], axis=1)
+            answers, columns = (predictor.predict_last(*each) for each in prefixes), np.array([-1])
         elif query is x:
-            found = self._call(name, predictor, x, y).take(ks, axis=1)
+            answers = [self._call(name, predictor, x, y)]
         else:  # Such a query cannot serve as the next example, so each k needs its own call.
-            found = np.stack([self._call(name, predictor, *p)[:, -1] for p in prefixes], axis=1)
-        if not (is_finite := np.isfinite(found).all(axis=0)).all():
-            first = ks[~is_finite][0]
-            raise InputError(f"predictor {name!r}: returned NaN or infinity at k = {first}")
-        return found
+            answers, columns = (self._call(name, predictor, *p) for p in prefixes), np.array([-1])
+        parts = [
+            _read(each, columns, None if observed is None else observed[:, i : i + len(columns)])
+            for i, each in enumerate(answers)
+        ]
+        if len({len(part) for part in parts}) > 1:
+            raise InputError(f"predictor {name!r}: returned a distribution at only some k")
+        found = [np.hstack(each) if len(each) > 1 else each[0] for each in zip(*parts, strict=True)]
+        scores = LabelScores(*found) if len(found) > 1 else None
+        is_valid = np.isfinite(found[0])
+        if scores:
+            is_valid &= (scores.log_loss > -np.inf) & np.isfinite(scores.pit + scores.crps)
+        if not is_valid.all():
+            what = "a distribution that is not finite" if scores else "NaN or infinity"
+            first = ks[~is_valid.all(axis=0)][0]
+            raise InputError(f"predictor {name!r}: returned {what} at k = {first}")
+        return found[0], scores
 
-    def _call(self, name: str, predictor: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        found = call_predictor(name, predictor, "regression_predictor", x, y)
-        _check_shape(name, found, y.shape)
+    def _call(
+        self, name: str, predictor: Any, x: np.ndarray, y: np.ndarray
+    ) -> np.ndarray | Scorable:
+        place = f"predictor {name!r}"
+        answer = call_predictor(name, predictor, "regression_predictor", x, y)
+        found = as_distribution(place, answer, y.shape) or as_floats(place, answer)
+        _check_shape(name, found.shape, y.shape)
         return found
 
     def first_leak(
@@ -70,7 +104,15 @@ class Vectors:
         """A position whose prediction reads its own label or a later pair, if one is found."""
         x, y = prompts["x"], prompts["y"]
         ks = np.arange(y.shape[1]) if positions is None else positions
-        return first_leak(partial(self._call, name, predictor), (x, y), (1, 0), ks)
+
+        def predict(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+            found = self._call(name, predictor, inputs, labels)
+            if not isinstance(found, Scorable):
+                return found
+            # A distribution may leak through its spread alone.
+            return np.stack([found.mean, np.arctan(found._log_prob(y[: len(labels)]))], axis=-1)
+
+        return first_leak(predict, (x, y), (1, 0), ks)
 
     def loss(self, prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return np.asarray(np.square(prediction - observed))
@@ -117,7 +159,8 @@ class Tokens:
         return self.checked(name, found, shape)
 
     def call(self, name: str, predictor: Any, tokens: np.ndarray) -> np.ndarray:
-        return call_predictor(name, predictor, "token_predictor", tokens)
+        answer = call_predictor(name, predictor, "token_predictor", tokens)
+        return as_floats(f"predictor {name!r}", answer)
 
     def checked(self, name: str, found: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Rows that sum to 1, or to 0 where the predictor says that the prefix is impossible."""
@@ -128,7 +171,7 @@ class Tokens:
                 f"vocabulary must be the problem's {self.size} tokens plus its offset"
                 + (padding if found.shape[-1] > self.size else "")
             )
-        _check_shape(name, found, shape)
+        _check_shape(name, found.shape, shape)
         if not np.isfinite(found).all():
             raise InputError(f"predictor {name!r}: returned NaN or infinity")
         sums = np.einsum("...s->...", found)[..., None]
@@ -191,6 +234,20 @@ def warn_of_a_leak(
     return True
 
 
-def _check_shape(name: str, found: np.ndarray, shape: tuple[int, ...]) -> None:
-    if found.shape != shape:
-        raise InputError(f"predictor {name!r}: returned shape {found.shape}; expected {shape}")
+def _read(
+    answer: np.ndarray | Scorable, columns: np.ndarray, observed: np.ndarray | None
+) -> tuple[np.ndarray, ...]:
+    """Some columns of an answer: its means alone, or with `observed` any scores too."""
+    if not isinstance(answer, Scorable):
+        return (answer.take(columns, axis=1),)
+    if observed is None:
+        return (answer.mean.take(columns, axis=1),)
+    labels = np.zeros(answer.shape)
+    labels[:, columns] = observed
+    # Seeded by the labels, so that any draws repeat, and differ between batches.
+    return answer._scores(labels, columns, np.random.default_rng(zlib.crc32(labels.data)))
+
+
+def _check_shape(name: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    if found != shape:
+        raise InputError(f"predictor {name!r}: returned shape {found}; expected {shape}")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from engine.core.errors import InputError, quoted
-from engine.core.io.arrays import as_floats
 from engine.problems.recorded import NamedProblem
 
 
@@ -32,17 +31,16 @@ def with_others(references: Mapping[str, Any], others: Mapping[str, Any]) -> dic
     return {**references, **named_predictors(others, ("model", *references), lambda *_: False)}
 
 
-def call_predictor(name: str, predictor: Any, adapter: str, *arrays: np.ndarray) -> np.ndarray:
-    """A predictor's answer as floats. `adapter` is the function that wraps a bare network."""
+def call_predictor(name: str, predictor: Any, adapter: str, *arrays: np.ndarray) -> Any:
+    """A predictor's answer. `adapter` is the function that wraps a bare network."""
     try:
         # Copies, so that a predictor that writes to its arguments cannot harm the next.
-        answer = predictor(*(array.copy() for array in arrays))
+        return predictor(*(array.copy() for array in arrays))
     except (TypeError, AttributeError) as error:
         if not hasattr(predictor, "named_parameters"):
             raise
         remedy = f"pass iclbayes.{adapter}(network), which gives it tensors"
         raise InputError(f"predictor {name!r}: is a torch module; {remedy} ({error})") from error
-    return as_floats(f"predictor {name!r}", answer)
 
 
 def is_ours(given: Any) -> bool:

@@ -20,8 +20,9 @@ from engine.problems.named_tests import NamedTests
 from engine.problems.protocol import Problem
 from engine.problems.table import ProblemTable
 from engine.problems.tests_section import TESTS
+from engine.scoring.calibration import OWN_PRIOR
+from engine.scoring.prompt_sets import MATCHED
 
-MATCHED = "matched"
 _ROUNDING = 1e-10  # A gap below this share of the loss is no difference.
 _SAME_IN_EVERY_TEST = ("beyond_training",)
 
@@ -78,6 +79,10 @@ def _without_needless_match(result: xr.Dataset) -> xr.Dataset:
     losses = matched["loss"].values
     if matched["gap"].max() > _ROUNDING * losses.max(where=np.isfinite(losses), initial=0):
         return result
+    if OWN_PRIOR in result:  # The same means may come with other spreads.
+        if np.abs(matched["excess_log_loss"]).max() > _ROUNDING:
+            return result
+        result = result.assign({OWN_PRIOR: result[OWN_PRIOR].copy(data=True)})
     return result.drop_sel({dim: MATCHED for dim in ("predictor", "other") if dim in result.dims})
 
 

@@ -14,9 +14,10 @@ from engine.core.config.stack import MADE_WITH
 from engine.core.config.value_types import Integer, Seed
 from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
+from engine.core.resources import check_memory
 from engine.problems.batches import checked_batch, references
 from engine.problems.inputs import Tokens, inputs_of
-from engine.problems.predictors import named_predictors, with_others
+from engine.problems.predictors import is_ours, named_predictors, with_others
 from engine.problems.protocol import Problem, Trained
 from engine.problems.recorded import OWN_SECTION, NamedProblem, name_of, own_section
 from engine.scoring.across_tests import matched_to
@@ -26,8 +27,8 @@ from engine.scoring.snapshots import score_snapshots, snapshot_prompts
 
 USUAL_LENGTH = 32
 USUAL_PROMPTS = 2000
-_Prompts = Annotated[Integer, Field(ge=2, le=10**8)]
-_Length = Annotated[Integer, Field(ge=2, le=10**5)]
+Prompts = Annotated[Integer, Field(ge=2, le=10**8)]
+Length = Annotated[Integer, Field(ge=2, le=10**6)]
 _FALSE_ALARMS = 1e-4  # The chance of doubting a true Bayes predictor, over all the comparisons.
 _ROUNDING = 1e-6  # As a share of the first reference's greatest loss. Predictors may use float32.
 
@@ -38,8 +39,8 @@ def evaluate_by_position(
     own: Any = None,
     *,
     test: Any = None,
-    length: _Length = USUAL_LENGTH,
-    prompts: _Prompts = USUAL_PROMPTS,
+    length: Length = USUAL_LENGTH,
+    prompts: Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -56,8 +57,8 @@ def compare_by_position(
     trained: Trained,
     *,
     test: Any = None,
-    length: _Length | None = None,
-    prompts: _Prompts = USUAL_PROMPTS,
+    length: Length | None = None,
+    prompts: Prompts = USUAL_PROMPTS,
     seed: Seed = 0,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -88,19 +89,30 @@ def _shifted(problem: Problem, test: Any) -> Any:
 def _prompt_set(
     problem: Problem, test: Any, size: int, length: int, context: int | None, seed: int
 ) -> PromptSet:
+    source = problem if test is None else test
     if hasattr(test, "test_prompts"):
-        return replace(test.test_prompts(size, length, seed), dim="position")
-    problem = problem if test is None else test
-    drawn = problem.validation_set(seed=seed, size=size, length=length, context=context)
-    sequences = checked_batch(problem, "validation_set", drawn, size, None, "truth")
-    return prompt_set_of(inputs_of(problem), sequences)
+        found = replace(test.test_prompts(size, length, seed), dim="position")
+    elif is_ours(source) and hasattr(source, "prompt_set"):
+        found = source.prompt_set(size, length, seed)
+    else:
+        drawn = source.validation_set(seed=seed, size=size, length=length, context=context)
+        sequences = checked_batch(source, "validation_set", drawn, size, None, "truth")
+        found = prompt_set_of(inputs_of(source), sequences)
+    return replace(found, on_own_prior=_shifted(problem, test) is None)
 
 
 def _scores(
     known: dict[str, Any], own: Any, test: Any, prompt_set: PromptSet, progress: bool
 ) -> xr.Dataset:
     known = known if test is None else with_others(known, matched_to(test))
-    predictors: Mapping[str, Any] = named_predictors(own, tuple(known), lambda *_: False) | known
+
+    def is_known(name: str, predictor: Any) -> bool:
+        return predictor is known[name]
+
+    predictors: Mapping[str, Any] = named_predictors(own, tuple(known), is_known) | known
+    per_position = len(predictors) * (350 + 2 * prompt_set.inputs.size)
+    length = len(prompt_set.positions)
+    check_memory(8 * length * per_position, f"scores at {length:,} positions")
     result, leaking = score([prompt_set], predictors, next(iter(known)), progress)
     if test is None:
         _warn_if_beaten(result, prompt_set, leaking)

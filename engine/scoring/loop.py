@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from engine.core.errors import InputError
 from engine.core.io.results import renamed_mean
 from engine.core.moments import combine
 from engine.core.progress import progress_bar
-from engine.problems.inputs import warn_of_a_leak
+from engine.distributions.base import LabelScores
+from engine.problems.inputs import Vectors, warn_of_a_leak
+from engine.problems.protocol import Arrays
 from engine.scoring.metrics import METRICS, Metric
-from engine.scoring.prompt_sets import Batch, PromptSet
+from engine.scoring.prompt_sets import MATCHED, Batch, PromptSet
 from engine.scoring.scorer import Scorer, Tally
 
 
@@ -48,19 +51,46 @@ def score_batches(
     metrics: Sequence[Metric] = METRICS,
     advance: Callable[[float], None] = lambda amount: None,
 ) -> xr.Dataset:
-    remaining = iter(batches)
-    first = next(remaining)
-    scorer = Scorer(prompt_set, first, predictors, bayes, metrics)
+    wants_scores = any(each.needs_distributions for each in metrics)
+    answered = (
+        (batch, *_answers(prompt_set, batch, predictors, bayes, wants_scores)) for batch in batches
+    )
+    first = next(answered)
+    metrics = [each for each in metrics if first[2] or not each.needs_distributions]
+    scorer = Scorer(prompt_set, first[0], predictors, bayes, metrics)
 
     def tallies() -> Iterator[Tally]:
-        for batch in itertools.chain([first], remaining):
-            predictions = {n: predict(prompt_set, batch, n, p) for n, p in predictors.items()}
-            yield scorer.tally(batch, predictions)
+        for batch, predictions, scores in itertools.chain([first], answered):
+            for name in scores.keys() ^ first[2].keys():
+                raise InputError(f"predictor {name!r}: has distributions for only some batches")
+            yield scorer.tally(batch, predictions, scores)
             advance(len(batch.observed))
 
     # A predictor that rules out a token has an infinite loss, whose moments are not numbers.
     with np.errstate(invalid="ignore"):
         return scorer.dataset(combine(tallies()))
+
+
+def _answers(
+    prompt_set: PromptSet,
+    batch: Batch,
+    predictors: Mapping[str, Any],
+    bayes: str,
+    wants_scores: bool,
+) -> tuple[Arrays, dict[str, LabelScores]]:
+    """Every predictor's predictions, and the scores of those that give distributions."""
+    inputs = prompt_set.inputs
+    if not (wants_scores and isinstance(inputs, Vectors)):
+        return {n: predict(prompt_set, batch, n, p) for n, p in predictors.items()}, {}
+    asked = batch.prompts, prompt_set.positions, batch.observed
+    answers = {name: inputs.answer(name, each, *asked) for name, each in predictors.items()}
+    scores = {name: own for name, (_, own) in answers.items() if own}
+    # Bayes's distribution costs more than its mean, so we ask for it only beside another.
+    for name in (bayes, MATCHED) if scores else ():
+        if name not in scores and hasattr(predictors.get(name), "distribution"):
+            own = inputs.answer(name, predictors[name].distribution, *asked)[1]
+            scores |= {name: own} if own else {}
+    return {name: means for name, (means, _) in answers.items()}, scores
 
 
 def predict(prompt_set: PromptSet, batch: Batch, name: str, predictor: Any) -> np.ndarray:

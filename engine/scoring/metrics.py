@@ -3,12 +3,16 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from engine.core.moments import Moments
+from engine.distributions.base import LabelScores
 from engine.problems.inputs import Inputs, Tokens, Vectors
 from engine.problems.kernels.divergence import kl_divergences
+from engine.scoring import calibration
+from engine.scoring.flags import unreliable_mean
 from engine.scoring.prompt_sets import Batch
 
 
@@ -21,6 +25,7 @@ class Answers:
     own: np.ndarray
     bayes: np.ndarray
     everyones: Mapping[str, np.ndarray]
+    scores: LabelScores | None = None  # If it gave distributions, whose means `own` holds.
 
     @cached_property
     def kl_both_ways(self) -> np.ndarray:
@@ -32,7 +37,7 @@ class Metric(NamedTuple):
 
     name: str
     long_name: str
-    values: Callable[[Answers], np.ndarray]  # By (row, position), and never negative.
+    values: Callable[[Answers], np.ndarray | None]  # By (row, position). None gives NaN.
     inputs: type[Inputs] | None = None  # The kind of input that it needs, if it matters.
     target: str | None = None  # The entry of a batch's `targets` that it needs.
     excess: str | None = None  # The name for its difference from Bayes's, prompt by prompt.
@@ -41,6 +46,10 @@ class Metric(NamedTuple):
     measured_from: str | None = None  # The other of those two, which it needs. By default, Bayes.
     is_pairwise: bool = False  # Its values are by (row, other predictor, position).
     is_count: bool = False  # It is summed over the prompts, and has no error or mean.
+    needs_distributions: bool = False
+    axis: tuple[str, np.ndarray] | None = None  # The name and labels of an axis before position.
+    # The usual rule is for values that are never negative.
+    is_unreliable: Callable[[Moments], np.ndarray] = unreliable_mean
 
     def suits(self, inputs: Inputs, batch: Batch, predictors: Collection[str]) -> bool:
         has_predictor = self.measured_from is None or self.measured_from in predictors
@@ -69,6 +78,15 @@ def _distance_from(target: str) -> Callable[[Answers], np.ndarray]:
 def _pairwise_gaps(answers: Answers) -> np.ndarray:
     others = answers.everyones.values()
     return np.stack([answers.inputs.distance(other, answers.own) for other in others], axis=1)
+
+
+def _of_distributions(
+    name: str, long_name: str, values: Callable[[LabelScores], np.ndarray], **options: Any
+) -> Metric:
+    def if_any(answers: Answers) -> np.ndarray | None:
+        return None if answers.scores is None else values(answers.scores)
+
+    return Metric(name, long_name, if_any, Vectors, needs_distributions=True, **options)
 
 
 def _is_impossible(answers: Answers) -> np.ndarray:
@@ -126,6 +144,28 @@ METRICS = (
         Vectors,
         inherits_from=_ERRORS,
         is_pairwise=True,
+    ),
+    _of_distributions(
+        "log_loss",
+        "negative log density of the observed label, in nats",
+        lambda scores: scores.log_loss,
+        excess="excess_log_loss",
+        is_unreliable=calibration.one_dominates,
+    ),
+    _of_distributions("crps", "continuous ranked probability score", lambda scores: scores.crps),
+    _of_distributions(
+        "coverage",
+        "share of labels inside the central interval",
+        lambda scores: calibration.is_covered(scores.pit),
+        axis=("level", calibration.LEVELS),
+        is_unreliable=calibration.too_few_events,
+    ),
+    _of_distributions(
+        "pit_histogram",
+        "share of labels at which the predicted CDF falls in the bin",
+        lambda scores: calibration.is_in_bin(scores.pit),
+        axis=("bin", calibration.BINS),
+        is_unreliable=calibration.too_few_events,
     ),
     Metric(
         "kl",

@@ -26,6 +26,9 @@ class Batch:
     predictions: Mapping[int, np.ndarray] = field(default_factory=dict)
 
 
+MATCHED = "matched"  # The name of a test's own Bayes predictor.
+
+
 @dataclass(frozen=True)
 class PromptSet:
     """One distribution of test prompts."""
@@ -42,6 +45,7 @@ class PromptSet:
     # and the index of Bayes among the predictors, and returns flags for some of those quantities.
     foreseen_flags: Callable[[Mapping[str, Moments], int], Arrays] = lambda moments, bayes: {}
     foreseen_for: str = ""  # A predictor that takes the place of Bayes there, if it is scored.
+    on_own_prior: bool = True  # Whether they are known to come from the prior that Bayes assumes.
 
 
 def prompt_set_of(inputs: Inputs, sequences: Arrays) -> PromptSet:

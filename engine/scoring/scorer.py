@@ -11,8 +11,10 @@ import numpy as np
 import xarray as xr
 
 from engine.core.moments import Moments
+from engine.distributions.base import LabelScores
 from engine.problems.inputs import Vectors
 from engine.problems.protocol import Arrays
+from engine.scoring.calibration import OWN_PRIOR, OWN_PRIOR_LONG_NAME
 from engine.scoring.design import design_of
 from engine.scoring.flags import infinite_variance, inherited, unreliable_mean
 from engine.scoring.metrics import METRICS, Answers, Metric
@@ -21,6 +23,9 @@ from engine.scoring.prompt_sets import Batch, PromptSet
 _LONG_NAMES = {
     "predictor": "predictor",
     "other": "the other predictor",
+    "level": "probability of the central interval",
+    "bin": "centre of a bin of the predicted CDF at the label",
+    OWN_PRIOR: OWN_PRIOR_LONG_NAME,
     "k": "in-context examples",
     "position": "pairs or tokens seen",
     "in_means": "whether means over positions include this one; a query of 0 tests nothing",
@@ -61,20 +66,30 @@ class Scorer:
         in_the_mean = declared[:, self.in_means].any(axis=1, keepdims=True)
         self._has_infinite_variance = np.hstack([declared, in_the_mean])
 
-    def tally(self, batch: Batch, predictions: Mapping[str, np.ndarray]) -> Tally:
+    def tally(self, batch: Batch, predictions: Arrays, scores: Mapping[str, LabelScores]) -> Tally:
         inputs, bayes = self.prompt_set.inputs, predictions[self.bayes]
         answers = {
-            n: Answers(inputs, batch, predictions[n], bayes, predictions) for n in self.names
+            name: Answers(inputs, batch, predictions[name], bayes, predictions, scores.get(name))
+            for name in self.names
         }
         tally = Tally({name: self._moments(values) for name, values in batch.statistics.items()})
         for metric in self.metrics:
             values = {name: metric.values(each) for name, each in answers.items()}
-            tally[metric.name] = _stacked(map(self._moments, values.values()))
+            shape = len(batch.observed), *([len(metric.axis[1])] if metric.axis else [])
+            tally[metric.name] = self._by_predictor(values.values(), shape)
             if metric.excess:
-                best = values[self.bayes]
-                excesses = (_itself(v) if v is best else v - best for v in values.values())
-                tally[metric.excess] = _stacked(map(self._moments, excesses))
+                excesses = (_excess_over(values[self.bayes], own) for own in values.values())
+                tally[metric.excess] = self._by_predictor(excesses, shape)
         return tally
+
+    def _by_predictor(self, values: Iterable[np.ndarray | None], shape: tuple[int, ...]) -> Moments:
+        """`shape` is that of a predictor's values, without the positions."""
+        blank = np.full((*shape[1:], len(self.in_means) + 1), np.nan)
+        none = Moments(shape[0], blank, blank, blank)
+        sizes, *arrays = zip(
+            *(none if v is None else self._moments(v) for v in values), strict=True
+        )
+        return Moments(sizes[0], *map(np.stack, arrays))
 
     def _moments(self, values: np.ndarray) -> Moments:
         values = np.ascontiguousarray(values)  # In one memory order, equal values give equal bits.
@@ -96,7 +111,8 @@ class Scorer:
 
         for metric in self.metrics:
             moments = tally[metric.name]
-            dims = ("predictor", "other") if metric.is_pairwise else ("predictor",)
+            dims: tuple[str, ...] = ("predictor", "other") if metric.is_pairwise else ("predictor",)
+            dims += metric.axis[:1] if metric.axis else ()
             if metric.is_count:
                 counts = np.rint(moments.mean[..., :-1] * moments.size).astype(np.int64)
                 variables[metric.name] = (*dims, dim), counts, {"long_name": metric.long_name}
@@ -107,13 +123,16 @@ class Scorer:
             add(metric.name, metric.long_name, dims, *estimate, flags[metric.name])
             if metric.excess:
                 long_name = f"{metric.name} minus that of Bayes, prompt by prompt"
-                excess = self._excess(tally[metric.excess], is_infinite)
+                excess = self._excess(tally[metric.excess], moments.largest)
                 add(metric.excess, long_name, dims, *excess, flags[metric.excess])
         for name, moments in tally.items():
             if name not in variables:  # One of the batches' own statistics.
                 add(name, name, (), moments.mean, moments.stderr, flags[name])
 
         coordinates = {"predictor": self.names, dim: self.prompt_set.positions}
+        coordinates.update(metric.axis for metric in self.metrics if metric.axis)
+        if any(metric.needs_distributions for metric in self.metrics):
+            variables[OWN_PRIOR] = (), self.prompt_set.on_own_prior
         if any(metric.is_pairwise for metric in self.metrics):
             coordinates["other"] = self.names
         if isinstance(self.prompt_set.inputs, Vectors):
@@ -123,12 +142,14 @@ class Scorer:
             result[name].attrs["long_name"] = _LONG_NAMES[name]
         return result
 
-    def _excess(self, moments: Moments, is_infinite: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _excess(self, moments: Moments, largest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where both losses are infinite, the excess is 0 with an infinite error."""
+        is_infinite, is_scored = largest == np.inf, ~np.isnan(largest)
         of_bayes = is_infinite[self.names.index(self.bayes)]
         cases = [is_infinite & of_bayes, is_infinite, np.broadcast_to(of_bayes, is_infinite.shape)]
-        mean = np.select(cases, [0, np.inf, -np.inf], moments.mean)
-        is_unknown = (is_infinite | of_bayes) & (moments.stderr != 0)
+        is_scored = is_scored & is_scored[self.names.index(self.bayes)]
+        mean = np.where(is_scored, np.select(cases, [0, np.inf, -np.inf], moments.mean), np.nan)
+        is_unknown = (is_infinite | of_bayes) & (moments.stderr != 0) & is_scored
         return mean, np.where(is_unknown, np.inf, moments.stderr)
 
     def _flags(self, tally: Tally) -> Arrays:
@@ -146,10 +167,17 @@ class Scorer:
             if name in flags:
                 flags[name][..., :-1] |= foreseen
         for metric in (each for each in self.metrics if not each.inherits_from):
-            own = flags[metric.name]
-            own |= self._has_infinite_variance & ~np.isnan(tally[metric.name].largest)
+            is_scored = ~np.isnan(tally[metric.name].largest)
+            if metric.needs_distributions:
+                flags[metric.name] = metric.is_unreliable(tally[metric.name])
+            else:
+                flags[metric.name] |= self._has_infinite_variance & is_scored
             if metric.excess:
+                own = flags[metric.name]
                 flags[metric.excess] = inherited(own, own[bayes], is_same[bayes])
+                if metric.needs_distributions:
+                    flags[metric.excess] |= metric.is_unreliable(tally[metric.excess])
+                    flags[metric.excess] &= is_scored & is_scored[bayes]
         for metric in (each for each in self.metrics if each.inherits_from):
             parts = np.any([flags[name] for name in metric.inherits_from if name in flags], axis=0)
             pairs = inherited(parts[:, None], parts[None], is_same)
@@ -169,14 +197,11 @@ def _tests_something(batch: Batch, positions: np.ndarray) -> np.ndarray:
     return np.asarray(batch.prompts["query"][:, positions].any(axis=(0, 2)))
 
 
-def _itself(values: np.ndarray) -> np.ndarray:
-    """Values minus themselves. That is 0 even if they are infinite."""
-    return np.where(np.isnan(values), np.nan, 0.0)
-
-
-def _stacked(parts: Iterable[Moments]) -> Moments:
-    sizes, *arrays = zip(*parts, strict=True)
-    return Moments(sizes[0], *map(np.stack, arrays))
+def _excess_over(best: np.ndarray | None, values: np.ndarray | None) -> np.ndarray | None:
+    """Values minus themselves are 0, even if they are infinite."""
+    if best is None or values is None:
+        return None
+    return np.where(np.isnan(values), np.nan, 0.0) if values is best else values - best
 
 
 def _names(long_name: str, dim: str) -> tuple[str, str]:

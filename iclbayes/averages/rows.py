@@ -73,6 +73,11 @@ def score_rows(
     notes = [*notes_on_means(result, values), *notes_on_average(result)]
     if "matched" in np.atleast_1d(result.get("predictor", ())):
         notes.append("bayes is that of the training prior, and matched is the test's own Bayes")
+    if (
+        "on_own_prior" in result
+        and not (result["on_own_prior"] | result["mean_crps"].isnull()).all()
+    ):
+        notes.append("off its own prior's prompts, Bayes is no floor and need not be calibrated")
     if "parameters" in result and swept and not {"runs", "seed"} & result.variables.keys():
         notes.append(
             "the errors are over prompts; with one run each, the spread over seeds is unknown"

@@ -6,9 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from engine.core.means import k_left_out
+from iclbayes.plotting.calibration import panels_and_calibration
 from iclbayes.plotting.predictors import note_on_bayes, predictor_curves, predictors_of
 from iclbayes.plotting.scales import count_axis, log_y
-from iclbayes.plotting.style import legend, panels
+from iclbayes.plotting.style import legend
 from iclbayes.plotting.titles import describe, has_tasks_to_retrieve, title_of
 
 _LABELS = {
@@ -25,10 +26,10 @@ def draw(result: xr.Dataset) -> Figure:
         "gap": predictors_of(result) != ["bayes"],
     }
     names = [name for name in _LABELS if is_meaningful[name] and result[name].notnull().any()]
-    figure, grid = panels(1, len(names))
-    for axes, name in zip(grid.flat, names, strict=True):
+    figure, every = panels_and_calibration(result, len(names))
+    for axes, name in zip(every, names, strict=True):
         draw_predictors(axes, result, name)
-    legend(figure, grid[0, 0])
+    legend(figure, every[0])
     figure.suptitle(title_of(describe(result), note_on_bayes(result)))
     return figure
 

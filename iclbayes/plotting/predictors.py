@@ -26,6 +26,7 @@ _KNOWN = {
     "lasso": ("lasso", COLOURS[6], "-"),
     "gradient_descent": ("gradient descent", COLOURS[7], "-"),
     "one_step": ("one gradient step", COLOURS[8], "-."),
+    "likeliest_kernel": ("likeliest kernel", COLOURS[3], "-"),
     "inference": ("inference from counts", COLOURS[1], "-"),
     "unigram_retrieval": ("unigram retrieval", COLOURS[2], "-"),
     "unigram_inference": ("unigram inference", COLOURS[3], "-"),

@@ -41,6 +41,8 @@ def describe_problem(config: Mapping[str, Any], unsaid: Collection[str] = ()) ->
         return as_text(config["problem"]["name"]) if may_say("problem.name") else ""
     if "markov" in config or "urns" in config:
         return _describe_pool(config, may_say)
+    if "gp" in config:
+        return _describe_gp(config["gp"], may_say)
     if "ginc" in config or "documents" in config:
         return _describe_ginc(config.get("ginc", config), may_say)
     if "prior" in config:
@@ -238,6 +240,17 @@ def _describe_pool(config: Mapping[str, Any], may_say: MaySay) -> str:
     )
     words = f"a pool of {counted(count, noun) if count else f'{noun}s'}"
     return f"{words} with {size:,} {symbols}" if size else words
+
+
+def _describe_gp(section: Mapping[str, Any], may_say: MaySay) -> str:
+    words = "a Gaussian process"
+    if may_say("preset", "gp.kernels") and (entries := section.get("kernels")):
+        count = sum(np.size(each.get("length")) * np.size(each.get("scale")) for each in entries)
+        words = f"a mixture of {count:,} Gaussian processes" if count > 1 else words
+    if may_say("preset", "gp.dim") and "dim" in section:
+        words += f" in {counted(section['dim'], 'dimension')}"
+    has_noise = may_say("preset", "gp.noise") and "noise" in section
+    return f"{words}, noise {section['noise']:.3g}" if has_noise else words
 
 
 def _describe_ginc(config: Mapping[str, Any], may_say: MaySay) -> str:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from engine.core.means import notes_on_means
 from iclbayes.plotting import ginc
+from iclbayes.plotting.calibration import panels_and_calibration
 from iclbayes.plotting.evaluation import draw_predictors, has_retrieval
 from iclbayes.plotting.mixture import draw_weights, step_axis
 from iclbayes.plotting.predictors import (
@@ -76,18 +77,19 @@ def draw_metrics(result: xr.Dataset) -> Figure:
 def draw_comparison(result: xr.Dataset) -> Figure:
     has_network = "checkpoint_mean_gap" in result
     has_steps = has_network and result.sizes["step"] > 1
-    figure, ((losses, gaps, *others),) = panels(1, 2 + has_steps + has_network, 2.8, 3.1)
-    reference = result.attrs["bayes"]
+    count = 2 + has_steps + has_network
+    figure, (losses, gaps, *others) = panels_and_calibration(result, count, 2.8, 3.1)
+    reference, has_vectors = result.attrs["bayes"], result["position"][0] == 0
     predictor_curves(losses, result, "loss", reference)
     predictor_curves(gaps, result, "gap", reference, with_bayes=False)
     for axes in (losses, gaps):
-        count_axis(axes, result["position"], "pairs or tokens seen")
+        count_axis(axes, result["position"], "pairs seen" if has_vectors else "tokens seen")
     log_y(gaps, decades=6)
     if has_steps:
         _draw_gap_by_step(others[0], result, decades=6)
     if has_network:
         draw_weights(others[-1], result, reference)
-    losses.set_ylabel("squared error" if result["position"][0] == 0 else "nats per token")
+    losses.set_ylabel("squared error" if has_vectors else "nats per token")
     gaps.set_ylabel(f"gap to {in_words(reference)}")
     legend(figure, losses, *others)
     subject = describe_network(result) if has_network else "the reference predictors"
@@ -124,7 +126,7 @@ def draw_regression(result: xr.Dataset) -> Figure:
     # With no task to retrieve, the panel of both risks would only repeat that of all predictors.
     has_modes = has_retrieval(evaluation) and bool({"model", "bayes"} & {*predictors_of(result)})
     has_steps = result.sizes["step"] > 1
-    figure, (every,) = panels(1, 1 + has_modes + has_steps + has_fit, 3.1)
+    figure, every = panels_and_calibration(result, 1 + has_modes + has_steps + has_fit, 3.1)
     by_k = list(every[: 1 + has_modes])
     if result.attrs.get("predictors_chosen"):  # The main panel is the one that shows them all.
         by_k.reverse()

@@ -18,7 +18,8 @@ _MAX_ROWS = 200
 def print_grid(result: xr.Dataset, every_row: bool = False) -> None:
     """The summary table, with as few of its columns as tell the story."""
     result = for_display(result)
-    wanted = dict.fromkeys((str(kind_of(result).headline), "mean_gap", "mean_model_gap"))
+    others = "mean_gap", "mean_model_gap", "mean_excess_log_loss"
+    wanted = dict.fromkeys((str(kind_of(result).headline), *others))
     summary = score_rows(result, [name for name in wanted if name in mean_names(result)])
     frame, values = summary.frame, summary.values
     plain = [name for name in (*summary.labels, *summary.scope) if name != "planned_steps"]

@@ -18,6 +18,7 @@ from iclbayes.reports.text import (
 
 _MEANS = "mean_loss", "mean_excess_loss", "mean_gap"
 _POOR_FIT = 0.2
+_LEVEL = 0.9
 
 
 def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -> None:
@@ -36,6 +37,8 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
     note_clauses(notes_on_means(result, names))
     if "matched" in result["predictor"].values:
         note(f"Here {bayes} is that of the training prior, and matched is the test's own Bayes.")
+    if "mean_crps" in result:
+        _print_distributions(result, labels)
     if is_unfinished(result.attrs):
         note(f"This run is unfinished, at step {progress(result.attrs)}.")
     if "mixture_weight" in result:
@@ -47,6 +50,25 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
                 if test is None or fit["mixture_weight"].notnull().any():
                     print(f"\nThe network as a mixture of the references{place}:")
                     print_mixture(fit)
+
+
+def _print_distributions(result: xr.Dataset, labels: list[str]) -> None:
+    names = "mean_log_loss", "mean_excess_log_loss", "mean_crps", "mean_coverage"
+    rows = (
+        [*(str(row[dim]) for dim in labels), *(estimate(row, name) for name in names)]
+        for row in records(result.sel(level=_LEVEL, drop=True), names, *labels)
+        if not math.isnan(row["mean_log_loss"])
+    )
+    print()
+    print_estimates([*labels, *(f"{name} " for name in names)], rows)
+    note(f"These score whole distributions. The coverage is that of {_LEVEL:.0%} intervals.")
+    if not (is_own := result["on_own_prior"]).all():
+        tests = result["test"].values[~is_own.values] if "test" in is_own.dims else ()
+        place = f"The prompts of {', '.join(tests)}" if len(tests) else "These prompts"
+        note(
+            f"{place} are not known to come from the prior that Bayes assumes, so Bayes is no "
+            "floor, and need not be calibrated."
+        )
 
 
 def _is_unmatched(row: Mapping[str, Any], name: str) -> bool:

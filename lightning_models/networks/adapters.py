@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import as_floats, by_coordinate_name
 from lightning_models.networks.hugging_face import is_hugging_face
+from lightning_models.networks.outputs import output_of
 from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import as_logits, token_network
 from lightning_models.runs.directory import Run
 from lightning_models.training.modules import (
     RegressionModule,
     TokenModule,
-    predict_labels,
+    label_numbers,
     token_losses,
 )
 
@@ -64,7 +65,7 @@ def check_takes_vectors(network: nn.Module) -> None:
         )
 
 
-def regression_predictor(network: nn.Module) -> Callable[[Any, Any], np.ndarray]:
+def regression_predictor(network: nn.Module) -> Callable[[Any, Any], Any]:
     """Wrap a regression network as a predictor for `evaluate`.
 
     Parameters
@@ -77,16 +78,19 @@ def regression_predictor(network: nn.Module) -> Callable[[Any, Any], np.ndarray]
     -------
     callable
         Maps x (prompts, K, d) and y (prompts, K) to predictions (prompts, K), as in `evaluate`.
+        They are a `GaussianMixture` or a `Histogram` if the network has such an output.
     """
     network = bare_network(network)
     check_takes_vectors(network)
 
-    def predictor(x: Any, y: Any) -> np.ndarray:
+    def predictor(x: Any, y: Any) -> Any:
         inputs = as_floats("x", by_coordinate_name(x, "x"))
         labels = as_floats("y", y)
         if inputs.ndim == 2:  # One prompt.
-            return predictor(inputs[None], labels[None])[0]
-        return in_batches(network, predict_labels, inputs, labels)
+            numbers = in_batches(network, label_numbers, inputs[None], labels[None])[0]
+        else:
+            numbers = in_batches(network, label_numbers, inputs, labels)
+        return output_of(network).prediction(network, torch.from_numpy(numbers))
 
     return predictor
 

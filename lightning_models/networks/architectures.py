@@ -11,7 +11,7 @@ from engine.problems.own_code import OwnCode
 # The keys under `network` that size a network. Each architecture takes some of them.
 SIZE_KEYS = ("layers", "width", "heads", "feed_forward", "embedding", "positions", "dropout")
 _INPUT_KEYS = ("dim", "vocabulary")
-_FROM_THE_RUN = (*_INPUT_KEYS, "context")
+_FROM_THE_RUN = (*_INPUT_KEYS, "context", "outputs")
 
 
 class Architecture(NamedTuple):
@@ -47,7 +47,11 @@ class Architecture(NamedTuple):
         return resolved_options(self.network_class, given, (*_FROM_THE_RUN, *(self.keys or ())))
 
     def build(
-        self, inputs: Mapping[str, int], settings: Mapping[str, Any], context: int | None
+        self,
+        inputs: Mapping[str, int],
+        settings: Mapping[str, Any],
+        context: int | None,
+        outputs: int,
     ) -> Any:
         """`inputs` and `context` describe the tokens, and `settings` is the config's `network`."""
         parameters, takes_any = parameters_of(self.network_class)
@@ -59,6 +63,13 @@ class Architecture(NamedTuple):
             raise MismatchError("network.architecture", problem)
         offered = {**dict.fromkeys(_INPUT_KEYS), **inputs, "context": context}
         offered |= {key: settings[key] for key in self.keys or ()}
+        if outputs > 1 and "outputs" not in parameters and not takes_any:
+            problem = (
+                f"needs {outputs} numbers for each token, so give {settings['architecture']} an "
+                "argument outputs, for the width of its last layer"
+            )
+            raise MismatchError("network.output", problem)
+        offered |= {"outputs": outputs} if outputs > 1 or "outputs" in parameters else {}
         arguments = {}
         for name, value in offered.items():
             is_named = name in parameters

@@ -35,6 +35,7 @@ class HuggingFaceNetwork(nn.Module):
         heads: int | None = None,
         feed_forward: int | None = None,
         dropout: float | None = None,
+        outputs: int = 1,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -54,7 +55,7 @@ class HuggingFaceNetwork(nn.Module):
         self.embed: nn.Module | None = None
         if dim is not None:  # Vectors take the place of its embeddings and its logits.
             self.embed = nn.Linear(dim, model.get_input_embeddings().weight.shape[1])
-            self.read_out = nn.Linear(model.get_output_embeddings().weight.shape[1], 1)
+            self.read_out = nn.Linear(model.get_output_embeddings().weight.shape[1], outputs)
             model = model.base_model
             model.set_input_embeddings(nn.Identity())
         self.model = model

@@ -26,6 +26,8 @@ class LSTM(nn.Module):
         The width of an extra GELU layer before the read-out. By default there is none.
     dropout : float, default 0
         The dropout probability.
+    outputs : int, default 1
+        For regression: the numbers for each position. A distribution needs more than one.
     """
 
     context = None
@@ -41,10 +43,11 @@ class LSTM(nn.Module):
         embedding: Count | None = None,
         feed_forward: Count | None = None,
         dropout: float = 0.0,
+        outputs: Count = 1,
     ) -> None:
         super().__init__()
         self.embed, self.read_out = input_and_output_layers(
-            dim, vocabulary, embedding or width, feed_forward or width
+            dim, vocabulary, embedding or width, feed_forward or width, outputs
         )
         self.dropout = nn.Dropout(dropout)
         self.lstm = nn.LSTM(
@@ -73,7 +76,7 @@ class LSTM(nn.Module):
         Returns
         -------
         Tensor
-            Predictions (batch, length, 1), or next-token logits (batch, length, vocabulary).
+            Predictions (batch, length, outputs), or next-token logits (batch, length, vocabulary).
         """
         hidden, _ = self.lstm(self.dropout(self.embed(tokens)))
         return self.read_out(self.hidden(self.dropout(hidden)))

@@ -1,6 +1,6 @@
 """What our networks share. They are plain PyTorch modules, and know nothing of Lightning.
 
-Given `dim`, a network maps vector tokens (batch, length, dim) to one number per position.
+Given `dim`, a network maps vector tokens (batch, length, dim) to `outputs` numbers per position.
 Given `vocabulary`, it maps token ids (batch, length) to next-token logits.
 """
 
@@ -25,11 +25,13 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
 
 
 def input_and_output_layers(
-    dim: int | None, vocabulary: int | None, first: int, last: int
+    dim: int | None, vocabulary: int | None, first: int, last: int, outputs: int = 1
 ) -> tuple[nn.Module, nn.Linear]:
     """The embedding into `first` features, and the read-out from `last`."""
     if dim is not None and vocabulary is None:
-        return nn.Linear(dim, first), nn.Linear(last, 1)
+        return nn.Linear(dim, first), nn.Linear(last, outputs)
+    if outputs != 1:
+        raise InputError("outputs: is for vectors, so give dim")
     if vocabulary is not None and dim is None:
         return nn.Embedding(vocabulary, first), nn.Linear(last, vocabulary)
     raise InputError("give a network either dim, for vectors, or vocabulary, for tokens")

@@ -72,13 +72,14 @@ class BlockStack(nn.Module):
         heads: int,
         dropout: float,
         positions: str,
+        outputs: int = 1,
     ) -> None:
         super().__init__()
         check_heads({"width": width, "heads": heads, "positions": positions})
         self.context = context
         self.head_width = width // heads
         self.is_rotary = positions == "rotary"
-        self.embed, self.read_out = input_and_output_layers(dim, vocabulary, width, width)
+        self.embed, self.read_out = input_and_output_layers(dim, vocabulary, width, width, outputs)
         self.positions = nn.Embedding(context, width) if positions == "learned" else None
         self.blocks = nn.ModuleList(make_block() for _ in range(layers))
         self.dropout = nn.Dropout(dropout)
@@ -102,7 +103,7 @@ class BlockStack(nn.Module):
         Returns
         -------
         Tensor
-            Predictions (batch, length, 1), or next-token logits (batch, length, vocabulary).
+            Predictions (batch, length, outputs), or next-token logits (batch, length, vocabulary).
         """
         length = tokens.shape[1]
         hidden = self.embed(tokens)
@@ -143,6 +144,8 @@ class Transformer(BlockStack):
         The dropout probability.
     positions : {"learned", "rotary", "none"}, default "learned"
         The position encoding.
+    outputs : int, default 1
+        For regression: the numbers for each position. A distribution needs more than one.
     """
 
     @check_arguments
@@ -158,6 +161,7 @@ class Transformer(BlockStack):
         feed_forward: Count | None = None,
         dropout: float = 0.0,
         positions: Positions = "learned",
+        outputs: Count = 1,
     ) -> None:
         super().__init__(
             lambda: AttentionBlock(width, heads, feed_forward or 4 * width, dropout),
@@ -169,4 +173,5 @@ class Transformer(BlockStack):
             heads=heads,
             dropout=dropout,
             positions=positions,
+            outputs=outputs,
         )

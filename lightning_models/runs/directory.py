@@ -43,13 +43,18 @@ def build_network(config: TrainConfig) -> nn.Module:
     settings, inputs = config.run.network, dict(config.problem.inputs)
     if "dim" in inputs:
         inputs["dim"] = config.layout.width(inputs["dim"])
-    network = config.architecture.build(inputs, copy.deepcopy(dict(settings)), config.context)
+    keys, width = copy.deepcopy(dict(settings)), config.output_width
+    network = config.architecture.build(inputs, keys, config.context, width)
     if not isinstance(network, nn.Module):
         raise InputError(
             f"network: {settings.architecture} gave {quoted(network)}, not a torch module"
         )
     if settings.tokens:
         vars(network)["token_layout"] = settings.tokens
+    if settings.output:
+        vars(network)["output_kind"] = settings.output
+    if settings.bins:  # A run replaces these by quantiles of its labels.
+        network.register_buffer("borders", torch.linspace(-1, 1, settings.bins + 1))
     if not hasattr(network, "context"):
         vars(network)["context"] = config.context
     return network

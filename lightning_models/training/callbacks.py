@@ -100,7 +100,7 @@ class RunRecorder(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._step = self._saved_step = trainer.global_step
-        self._limit = module.diverges_at
+        self._greatest_loss = module._greatest_loss
         if trainer.is_global_zero:
             precision = "bf16" if trainer.precision == "bf16-mixed" else "float32"
             device, threads = device_name(module.device), torch.get_num_threads()
@@ -144,7 +144,7 @@ class RunRecorder(Callback):
         self.totals["batches"] += len(losses)
 
     def _require_not_diverged(self, what: str, value: float) -> None:
-        if not value <= self._limit * self.totals["first_loss"]:
+        if not value <= self._greatest_loss(self.totals["first_loss"]):
             kept = (
                 f"The checkpoint of step {self._saved_step} is kept"
                 if self._saved_step

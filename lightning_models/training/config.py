@@ -18,6 +18,7 @@ from engine.problems.recorded import NamedProblem, object_code
 from engine.problems.table import ProblemTable
 from lightning_models.networks.architectures import Architecture, find_architecture
 from lightning_models.networks.layouts import LAYOUTS, Layout
+from lightning_models.networks.outputs import OUTPUTS, POINT
 from lightning_models.training.settings import TrainSettings
 
 _MAY_CHANGE = ("device.", "tensorboard", "start_from.run", "start_from.step")
@@ -26,6 +27,7 @@ _AS_FIRST_RELEASED = (
     ("training.target", "sampled"),
     ("data.draws", "by-batch"),
     ("network.tokens", "interleaved"),
+    ("network.output", POINT),
 )
 
 
@@ -71,6 +73,12 @@ class TrainConfig:
     @property
     def layout(self) -> Layout:
         return LAYOUTS[self.run.network.tokens or "interleaved"]
+
+    @property
+    def output_width(self) -> int:
+        """The numbers that a network of vectors gives for each token."""
+        output = OUTPUTS[self.run.network.output or POINT]
+        return output.width(dict(self.run.network).get(output.size_key or "", 0))
 
     @cached_property
     def architecture(self) -> Architecture:

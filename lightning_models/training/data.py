@@ -30,6 +30,7 @@ from engine.problems.batches import (
 from engine.problems.inputs import takes_vectors
 from engine.problems.predictors import is_ours
 from engine.problems.protocol import Arrays, Problem, can_draw_by_row, check_problem, takes_option
+from lightning_models.networks.outputs import output_of
 from lightning_models.training.modules import Batch
 from lightning_models.training.settings import Draws, Target, TrainSettings
 
@@ -162,7 +163,8 @@ class ProblemData(LightningDataModule):
         """Return the fixed validation sequences as arrays, with each one's `bayes_loss`."""
         network = getattr(self.trainer and self.trainer.lightning_module, "network", None)
         context = self.context or getattr(network, "context", None)
-        return validation_set(self.problem, self.seed, self.validation_size, self.length, context)
+        sizes = self.validation_size, self.length, context
+        return validation_set(self.problem, self.seed, *sizes, bool(output_of(network).losses))
 
     @cached_property
     def windows(self) -> np.ndarray:

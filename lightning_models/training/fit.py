@@ -4,11 +4,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
+from engine.core.io.arrays import as_floats
 from engine.core.progress import progress_bar
 from engine.core.resources import threads_in_environment, usable_cores
 from engine.core.signals import signal_handlers
@@ -23,6 +25,7 @@ from lightning_models.devices.generators import restored_generators
 from lightning_models.devices.threads import default_threads
 from lightning_models.devices.torch_settings import torch_settings
 from lightning_models.distributed.launchers import Launcher
+from lightning_models.networks.outputs import borders_for
 from lightning_models.runs.checkpoints import SafeCheckpoints
 from lightning_models.runs.directory import RunDirectory, initial_network
 from lightning_models.runs.warm_start import starting_run
@@ -30,6 +33,8 @@ from lightning_models.training.callbacks import ExactResume, RunRecorder, Stoppe
 from lightning_models.training.config import TrainConfig
 from lightning_models.training.data import ProblemData
 from lightning_models.training.modules import RegressionModule, TokenModule
+
+_LABELS_PER_BIN = 1024
 
 
 def build_data(config: TrainConfig) -> ProblemData:
@@ -49,6 +54,11 @@ def total_steps(config: TrainConfig, data: ProblemData) -> int:
 def build_module(config: TrainConfig, steps: int) -> RegressionModule | TokenModule:
     training = config.run.training
     network = initial_network(config)
+    if bins := config.run.network.bins:
+        data, size = config.run.data, max(1, _LABELS_PER_BIN * bins // config.run.data.length)
+        sizes: dict[str, Any] = {"size": size, "length": data.length, "rows": slice(size)}
+        labels = config.source_of_batches.training_batch(seed=config.run.seed, step=0, **sizes)["y"]
+        network.get_buffer("borders")[:] = torch.tensor(borders_for(as_floats("y", labels), bins))
     if config.run.device.compile and not config.architecture.is_recurrent:
         network.compile()  # In place, so that the weights keep their names.
     kind = RegressionModule if takes_vectors(config.problem) else TokenModule

@@ -16,6 +16,7 @@ from engine.problems.protocol import Problem, can_draw_by_row
 from engine.problems.recorded import OWN_SECTION, RecordedProblem
 from engine.problems.table import ProblemTable
 from lightning_models.networks.architectures import ARCHITECTURES, Architecture, find_architecture
+from lightning_models.networks.outputs import NOISELESS_SPREAD, OUTPUTS, POINT
 from lightning_models.training.config import TrainConfig
 from lightning_models.training.settings import TrainSettings
 
@@ -122,7 +123,8 @@ def load_train_config(
     # A stored config leaves out the keys that were empty, and a preset must not fill them in.
     preset = None if _is_complete(given) else given.values.get("preset", default)
     base = _suited_to(architecture, _preset_layer(problems, preset))
-    run = _run_settings(merge([base, given, ConfigLayer(derived)], _RULES))
+    merged, unused = _with_output_size(merge([base, given, ConfigLayer(derived)], _RULES))
+    run, left_out = _run_settings(merged), left_out | unused
     _check_applies(given, run, problem)
     return TrainConfig(problems, problem, run, stack.get("own_data"), left_out=left_out)
 
@@ -168,12 +170,33 @@ def _without_unused(
     return given.without(refusals), refusals
 
 
+def _with_output_size(merged: ConfigLayer) -> tuple[ConfigLayer, dict[str, str]]:
+    """Fill in the output's size. Another's is refused, unless a sweep has other outputs."""
+    name = merged.values.get("network.output", POINT)
+    sizes = {f"network.{each.size_key}": each for each in OUTPUTS.values() if each.size_key}
+    own = {key: each.usual_size for key, each in sizes.items() if each is OUTPUTS[name]}
+    unused = sizes.keys() & merged.values.keys() - own.keys()
+    refusals = {
+        key: str(merged.error(key, f"does not apply to the output {name}"))
+        for key in sorted(unused)
+        if not merged.is_from_preset(key)
+    }
+    if refusals and merged.level_of("network.output") != Level.SWEEP:
+        raise InputError(next(iter(refusals.values())))
+    return merge([ConfigLayer(own), merged.without(unused)]), refusals
+
+
 def _check_applies(given: ConfigLayer, run: TrainSettings, problem: Problem) -> None:
     if run.training.epochs and not hasattr(problem, "training_documents"):
         reason = "is for GINC and other problems with fixed documents; give training.steps"
         raise given.error("training.epochs", reason)
     if run.network.tokens == "paired" and not takes_vectors(problem):
         raise given.error("network.tokens", "is for vectors, and this problem has tokens")
+    if run.network.output not in (None, POINT):
+        if not takes_vectors(problem):
+            raise given.error("network.output", "is for vectors, and this problem has tokens")
+        if run.training.target == "noiseless":
+            raise given.error("training.target", NOISELESS_SPREAD)
     is_changed = given.level_of("data.draws") > Level.FILE or not _is_complete(given)
     if run.data.draws == "by-batch" and is_changed and not can_draw_by_row(problem):
         reason = "is for regression, since other problems draw their rows in one way; remove it"

@@ -18,6 +18,7 @@ from lightning_models.devices.choice import BF16_RNN
 from lightning_models.devices.generators import restored_generators
 from lightning_models.networks.layouts import layout_of
 from lightning_models.networks.lstm import LSTM
+from lightning_models.networks.outputs import NOISELESS_SPREAD, output_of
 from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import as_logits, token_network
 from lightning_models.networks.transformer import Transformer
@@ -41,9 +42,9 @@ def _without_ones(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
-    """A regression network's prediction for each x."""
-    layout = layout_of(network)
+def label_numbers(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
+    """A regression network's numbers (batch, K, outputs) for each x."""
+    layout, kind = layout_of(network), output_of(network)
     tokens = layout.tokens_of(x, y)
     output, (batch, length) = network(tokens), tokens.shape[:2]
     if not isinstance(output, Tensor):
@@ -51,6 +52,14 @@ def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             f"network: returned a {type(output).__name__}; expected a tensor. Have it return only "
             "its predictions"
         )
+    if kind.losses:
+        if output.shape[:-1] != (batch, length) or not kind.fits(network, output.shape[-1]):
+            raise InputError(
+                f"network: returned shape {tuple(output.shape)}; expected ({batch}, {length}, "
+                "outputs), where outputs is 2 for a gaussian, 3 for each component of a mixture, "
+                "and for a histogram 1 less than the length of the network's borders"
+            )
+        return output[:, :: layout.stride].float()
     allowed = _without_ones((batch, length)), _without_ones((batch * length,))
     if _without_ones(output.shape) not in allowed:
         raise InputError(
@@ -58,7 +67,7 @@ def predict_labels(network: nn.Module, x: Tensor, y: Tensor) -> Tensor:
             f"as ({batch}, {length}) or ({batch}, {length}, 1). End it with nn.Linear(width, 1), "
             "applied at every position"
         )
-    return output.reshape(batch, length)[:, :: layout.stride].float()
+    return output.reshape(batch, length, 1)[:, :: layout.stride].float()
 
 
 def token_logits(network: nn.Module, tokens: Tensor) -> Tensor:
@@ -124,6 +133,10 @@ class _Module(LightningModule, ABC):
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
         """The mean loss of a batch."""
+
+    def _greatest_loss(self, first_loss: float) -> float:
+        is_a_density = output_of(self.network).losses  # Its log may start near 0, or below.
+        return self.diverges_at * (max(first_loss, 1) if is_a_density else first_loss)
 
     @abstractmethod
     def _first_leak(self, batch: Batch) -> int | None:
@@ -263,7 +276,7 @@ class _Module(LightningModule, ABC):
 
 
 class RegressionModule(_Module):
-    """A LightningModule that trains a regression network by mean squared error.
+    """A LightningModule that trains a regression network, by squared error or by log loss.
 
     Validation logs `val_loss`, `val_bayes_loss` and their difference, `val_gap`.
 
@@ -272,7 +285,8 @@ class RegressionModule(_Module):
     network : torch.nn.Module
         A causal network from tokens (batch, 2K - 1, d) to one number per position. The tokens
         alternate between x and [y, 0, ..., 0], and predictions are read at each x. With the
-        attribute `token_layout = "paired"`, it gets K tokens of size 2d + 1 instead.
+        attribute `token_layout = "paired"`, it gets K tokens of size 2d + 1 instead. With the
+        attribute `output_kind`, it predicts a distribution: see docs/distributions.md.
     learning_rate : float, default 1e-3
         The learning rate at the end of the warm-up.
     weight_decay : float, default 0
@@ -288,7 +302,7 @@ class RegressionModule(_Module):
     """
 
     input_kind = "dim"
-    diverges_at = 100  # A squared error varies far more between batches than a log loss does.
+    diverges_at = 100  # A label's loss varies far more between batches than a token's does.
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """Predict each label from its input and the pairs before it.
@@ -303,13 +317,17 @@ class RegressionModule(_Module):
         Returns
         -------
         Tensor, shape (batch, K)
-            The predictions.
+            The predictions. For a distribution, a last axis holds the network's numbers.
         """
-        return predict_labels(self.network, x, y)
+        return label_numbers(self.network, x, y).squeeze(-1)
 
     def loss(self, batch: Batch) -> Tensor:
-        """Return the mean squared error on a batch that holds `x` and `y`."""
+        """Return the mean squared error, or the log loss, on a batch that holds `x` and `y`."""
         predicted = self(batch["x"], batch["y"])
+        if losses := output_of(self.network).losses:
+            if "target" in batch:
+                raise InputError(f"target: {NOISELESS_SPREAD}")
+            return losses(self.network, predicted, batch["y"]).mean()
         loss = functional.mse_loss(predicted, batch["y"])
         if "target" not in batch:
             return loss
@@ -321,7 +339,8 @@ class RegressionModule(_Module):
         x, y = batch["x"][:_ROWS_CHECKED], batch["y"][:_ROWS_CHECKED]
 
         def predict(inputs: np.ndarray, labels: np.ndarray) -> Any:
-            return to_numpy(self(x.new_tensor(inputs), y.new_tensor(labels)))
+            numbers = label_numbers(self.network, x.new_tensor(inputs), y.new_tensor(labels))
+            return output_of(self.network).prediction(self.network, numbers.cpu().double())
 
         return Vectors(x.shape[2]).first_leak(
             "model", predict, {"x": to_numpy(x), "y": to_numpy(y)}

@@ -14,6 +14,7 @@ from engine.core.resources import Threads
 from engine.problems.chosen_predictors import Names
 from lightning_models.networks.architectures import ARCHITECTURES
 from lightning_models.networks.layouts import LAYOUTS
+from lightning_models.networks.outputs import OUTPUTS
 
 Schedule = Choice[Literal["constant", "linear", "cosine"]]
 Positions = Choice[Literal["learned", "rotary", "none"]]
@@ -54,6 +55,15 @@ class NetworkSettings(Section):
     dropout: Number = Field(default=0.0, ge=0, le=0.99, description="Dropout probability")
     tokens: Choice[Literal[*LAYOUTS]] | None = Field(  # type: ignore[valid-type]
         default=None, description="Vectors: how pairs become tokens. `interleaved` if left out"
+    )
+    output: Choice[Literal[*OUTPUTS]] | None = Field(  # type: ignore[valid-type]
+        default=None, description="Vectors: what it predicts for a label. `point` if left out"
+    )
+    components: Annotated[Integer, Field(ge=1, le=1024)] | None = Field(
+        default=None, description="The Gaussians in a `mixture` output. 8 if left out"
+    )
+    bins: Annotated[Integer, Field(ge=2, le=10**4)] | None = Field(
+        default=None, description="The bins of a `histogram` output. 128 if left out"
     )
     options: Options | None = Field(
         default=None, description="Arguments of your class, or keys of a Hugging Face config"

@@ -10,22 +10,26 @@ import iclbayes
 from tests.support import ROOT
 
 # Each part, and the other parts that it may import. Any may import `engine.version`.
-PARTS = "core", "simd", "problems", "scoring", "regression", "pools", "sweeps"
-CORE, SIMD, PROBLEMS, SCORING, REGRESSION, POOLS, SWEEPS = ENGINE = [f"engine.{p}" for p in PARTS]
-SHARED = [CORE, PROBLEMS, SCORING]
+PARTS = "core", "simd", "distributions", "problems", "scoring", "regression", "sweeps"
+CORE, SIMD, DISTRIBUTIONS, PROBLEMS, SCORING, REGRESSION, SWEEPS = [f"engine.{p}" for p in PARTS]
+POOLS, GP = OTHER_PROBLEMS = ["engine.pools", "engine.gp"]
+ENGINE = [*(f"engine.{part}" for part in PARTS), *OTHER_PROBLEMS]
+SHARED = [CORE, DISTRIBUTIONS, PROBLEMS, SCORING]
 NETWORK_LIBRARIES = ["torch", "pytorch_lightning", "transformers"]
 LAYERS = {
     CORE: [],
     SIMD: [],
-    PROBLEMS: [CORE, SIMD],
-    SCORING: [CORE, PROBLEMS],
+    DISTRIBUTIONS: [CORE, SIMD],
+    PROBLEMS: [CORE, SIMD, DISTRIBUTIONS],
+    SCORING: [CORE, DISTRIBUTIONS, PROBLEMS],
+    GP: [*SHARED, SIMD, REGRESSION],
     REGRESSION: [*SHARED, SIMD],
     POOLS: [*SHARED, SIMD],
     SWEEPS: [CORE, SIMD, PROBLEMS, REGRESSION],
     "hmm_ginc": [*SHARED, SIMD],
     "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION, "iclbayes.averages"],
-    "iclbayes": [*SHARED, REGRESSION, POOLS, SWEEPS, "hmm_ginc", "lightning_models"],
+    "iclbayes": [*SHARED, REGRESSION, *OTHER_PROBLEMS, SWEEPS, "hmm_ginc", "lightning_models"],
     "benchmarks": [
         "engine",
         "hmm_ginc",

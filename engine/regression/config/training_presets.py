@@ -56,18 +56,24 @@ _CLOSE: TrainingPresets = {
 }
 
 
+_PAIRED_NETWORK = {"tokens": "paired", "layers": 3, "width": 48, "heads": 3, "feed_forward": 96}
 _PAIRED: TrainingPresets = {
     "regression-transformer-paired": (
         "one token for each pair, which gets as close to Bayes in a third of the time",
-        _closer_to_bayes("regression-transformer", 6000, 7e-3, 0.05)
-        | {
-            "network": {
-                "tokens": "paired",
-                "layers": 3,
-                "width": 48,
-                "heads": 3,
-                "feed_forward": 96,
-            }
+        _closer_to_bayes("regression-transformer", 6000, 7e-3, 0.05) | {"network": _PAIRED_NETWORK},
+    )
+}
+
+
+_MIXTURE: TrainingPresets = {
+    "regression-transformer-mixture": (
+        "a pool of four tasks, and a network that predicts a mixture of Gaussians",
+        {
+            "prior": {"preset": "gaussian-tasks", "dim": 2, "components": 4}
+            | {"sigma_w": 0.1, "sigma_y": 0.25},
+            "network": _PAIRED_NETWORK | {"output": "mixture"},
+            "data": {"length": 16, "batch_size": 128},
+            "training": on_a_cpu(3000, 5e-3, 0.03),
         },
     )
 }
@@ -145,4 +151,4 @@ _BENCHMARKS: TrainingPresets = {
     ),
 }
 
-TRAINING_PRESETS = _CPU | _CLOSE | _PAIRED | _paper_presets() | _BENCHMARKS
+TRAINING_PRESETS = _CPU | _CLOSE | _PAIRED | _MIXTURE | _paper_presets() | _BENCHMARKS

@@ -46,13 +46,15 @@ class Belief(NamedTuple):
     gain: LaneArray
     pulls: LaneArray  # The input sum in the eigenbasis, times each coordinate's precision.
     precisions: np.ndarray
+    label_precisions: LaneArray  # By covariance: the inverse variance of the latest label.
 
 
 def belief_rows(mixture: Mixture) -> tuple[np.ndarray, ...]:
     """Memory for a `Belief`."""
     size, dim, rank = len(mixture.log_weights), len(mixture.first_w), mixture.rank
     factors = mixture.covariances * rank * (rank - 1) // 2, mixture.covariances * rank
-    return lane_rows(*factors, size * rank, size, dim, size, size, rank, rank, dim, dim)
+    others = size * rank, size, dim, size, size, rank, rank, dim, dim, mixture.covariances
+    return lane_rows(*factors, *others)
 
 
 @inlined
@@ -69,6 +71,7 @@ def open_belief(rows: tuple[np.ndarray, ...]) -> Belief:
         lane_array(rows[8]),
         lane_array(rows[9]),
         rows[10][:, 0],
+        lane_array(rows[11]),
     )
 
 
@@ -137,6 +140,7 @@ def predict_and_learn(
                     b,
                 )
                 step = mixture.precision_y * q
+                belief.label_precisions[b] = step
                 if mixture.covariances > 1:
                     log_spread = (-0.5 * LOG2_E) * log(q)
         prediction = row_times(mixture.w_offsets, b, x)

@@ -168,7 +168,7 @@ def project_pair(offsets: np.ndarray, b: int, vector: LaneArray) -> tuple[Lanes,
 
 
 @inlined
-def _overlaps(belief: Belief, mixture: AnchoredPrior, b: int) -> tuple[Lanes, Lanes]:
+def overlaps(belief: Belief, mixture: AnchoredPrior, b: int) -> tuple[Lanes, Lanes]:
     """The mu offsets of components b and b + 1, times the input sum."""
     if mixture.inputs_inform:
         return project_pair(mixture.mu_offsets, b, belief.input_sum)
@@ -176,7 +176,7 @@ def _overlaps(belief: Belief, mixture: AnchoredPrior, b: int) -> tuple[Lanes, La
 
 
 @inlined
-def _with_label(evidence: Lanes, gap: Lanes, residual: Lanes, precision: Lanes) -> Lanes:
+def with_label(evidence: Lanes, gap: Lanes, residual: Lanes, precision: Lanes) -> Lanes:
     """Add the log likelihood ratio of a component that predicts `gap` above the anchor."""
     return evidence + precision * gap * (residual - 0.5 * gap)
 
@@ -212,8 +212,8 @@ def weigh_label(belief: Belief, mixture: AnchoredPrior, residual: Lanes, precisi
     for pair in range(len(mixture.log_weights) // 2):
         b = 2 * pair
         first, second = project_pair(mixture.w_offsets, b, belief.gain)
-        evidence[b] = _with_label(evidence[b], first, residual, precision)
-        evidence[b + 1] = _with_label(evidence[b + 1], second, residual, precision)
+        evidence[b] = with_label(evidence[b], first, residual, precision)
+        evidence[b + 1] = with_label(evidence[b + 1], second, residual, precision)
 
 
 @inlined
@@ -235,13 +235,13 @@ def predict_and_weigh(
         size = min(_BLOCK, others - start)
         for pair in range((size + 1) // 2):
             slot = 2 * pair
-            logits[slot], logits[slot + 1] = _overlaps(belief, mixture, start + slot)
+            logits[slot], logits[slot + 1] = overlaps(belief, mixture, start + slot)
             gaps[slot], gaps[slot + 1] = project_pair(mixture.w_offsets, start + slot, belief.gain)
         earlier_top = top
         for slot in range(size):
             b = start + slot
             logit = log_weight(belief, mixture, b, inputs, scale, logits[slot])
-            evidence[b] = _with_label(evidence[b], gaps[slot], residual, precision)
+            evidence[b] = with_label(evidence[b], gaps[slot], residual, precision)
             logits[slot], top = logit, max(top, logit)
         top = ceil(top)
         rescale = exp2_of_integer(earlier_top - top)
@@ -264,7 +264,7 @@ def mean_offset(belief: Belief, mixture: AnchoredPrior, inputs: float, out: Lane
         size, earlier_top = min(_BLOCK, others - start), top
         for slot in range(0, size, 2):
             b = start + slot
-            first, second = _overlaps(belief, mixture, b)
+            first, second = overlaps(belief, mixture, b)
             logits[slot] = log_weight(belief, mixture, b, inputs, scale, first)
             logits[slot + 1] = log_weight(belief, mixture, b + 1, inputs, scale, second)
             top = max(top, max(logits[slot], logits[slot + 1]))

@@ -14,6 +14,7 @@ from engine.regression.kernels.discrete import pool_memory, predict_from_pool
 from engine.regression.kernels.inputs import anchored_prior
 from engine.regression.kernels.predict import predict_prefixes
 from engine.regression.model import Prior
+from engine.regression.predictors.predictive import Predictive
 from engine.regression.prompts.prompt_arrays import check_prompt_arrays
 from engine.simd.elementary import LOG2_E
 from engine.simd.lanes import LANES, lane_rows
@@ -30,36 +31,48 @@ class BayesPredictor:
 
     def __call__(self, x: Any, y: Any) -> np.ndarray:
         given = check_prompt_arrays(x, y, self.prior.dim)
-        count, length = given.x.shape[:2]
-        out, threads = np.empty((count, length)), thread_count(self.threads)
-        inputs = min(_INPUTS_PER_CHUNK, _UPDATES_PER_CHUNK // self.prior.components)
-        size = LANES * max(1, inputs // (LANES * length))
+        return given.like_given(self.means(given.x, given.y))
+
+    def distribution(self, x: Any, y: Any) -> Predictive:
+        return Predictive(self, check_prompt_arrays(x, y, self.prior.dim))
+
+    def means(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        count, length = x.shape[:2]
+        out = np.empty((count, length))
         kernel: Callable[..., None] = self._isotropic
         if self.is_a_pool and self.prior.components > length:
             kernel = self._from_pool
         elif not self.prior.is_isotropic:
             kernel = self._anisotropic
-            busy = min(threads, -(-count // size))
-            check_memory(busy * belief_bytes(self.prior), f"this prior on {busy} threads")
+            busy = min(thread_count(self.threads), -(-count // self._chunk_size(length)))
+            check_memory(busy * self.belief_bytes, f"this prior on {busy} threads")
+        self.in_chunks(lambda rows, stop: kernel(x[rows], y[rows], out[rows], stop), count, length)
+        return out
 
-        def fill(start: int, stop: np.ndarray) -> None:
-            part = slice(start, start + size)
-            kernel(given.x[part], given.y[part], out[part], stop)
+    def _chunk_size(self, length: int) -> int:
+        inputs = min(_INPUTS_PER_CHUNK, _UPDATES_PER_CHUNK // self.prior.components)
+        return LANES * max(1, inputs // (LANES * length))
 
-        with ordered_map(fill, range(0, count, size), threads) as filled:
+    def in_chunks(self, fill: Callable[[slice, np.ndarray], None], count: int, length: int) -> None:
+        size = self._chunk_size(length)
+        chunks = (slice(start, start + size) for start in range(0, count, size))
+        with ordered_map(fill, chunks, thread_count(self.threads)) as filled:
             list(filled)
-        return given.like_given(out)
+
+    @property
+    def belief_bytes(self) -> float:
+        return belief_bytes(self.prior) if not self.prior.is_isotropic else 0
 
     @cached_property
-    def _anchored(self) -> AnchoredPrior:
+    def anchored(self) -> AnchoredPrior:
         return anchored_prior(self.prior, 0)
 
     @cached_property
-    def _mixture(self) -> anisotropic_belief.Mixture:
+    def mixture(self) -> anisotropic_belief.Mixture:
         return as_mixture(self.prior)
 
     @cached_property
-    def _pool(self) -> tuple[float, np.ndarray, np.ndarray]:
+    def pool(self) -> tuple[float, np.ndarray, np.ndarray]:
         """The label scale that `predict_from_pool` needs, w divided by it, and the log weights."""
         prior = self.prior
         unit = prior.sigma_y / (LOG2_E / 2) ** 0.5
@@ -67,14 +80,14 @@ class BayesPredictor:
 
     def _isotropic(self, x: np.ndarray, y: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
         rows = lane_rows(self.prior.dim + 2, self.prior.dim)
-        predict_prefixes(self._anchored, x, y, out, belief_rows(self._anchored), *rows, stop)
+        predict_prefixes(self.anchored, x, y, out, belief_rows(self.anchored), *rows, stop)
 
     def _anisotropic(self, x: np.ndarray, y: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
-        rows = anisotropic_belief.belief_rows(self._mixture), *lane_rows(self.prior.dim + 2)
-        anisotropic_predict.predict_prefixes(self._mixture, x, y, out, *rows, stop)
+        rows = anisotropic_belief.belief_rows(self.mixture), *lane_rows(self.prior.dim + 2)
+        anisotropic_predict.predict_prefixes(self.mixture, x, y, out, *rows, stop)
 
     def _from_pool(self, x: np.ndarray, y: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
-        unit, w, log_weights = self._pool
+        unit, w, log_weights = self.pool
         predict_from_pool(w, log_weights, x, y / unit, out, *pool_memory(*x.shape[1:]), stop)
         out *= unit
 
@@ -82,6 +95,5 @@ class BayesPredictor:
 def belief_bytes(prior: Prior) -> float:
     """Return the bytes that each thread needs in the kernels that handle covariances."""
     covariances, dim, rank = prior.w_roots.shape
-    return (
-        8 * LANES * (covariances * rank * (rank + 1) / 2 + prior.components * (rank + 3) + 12 * dim)
-    )
+    factors = covariances * (rank * (rank + 1) / 2 + 1)
+    return 8 * LANES * (factors + prior.components * (rank + 3) + 12 * dim)

@@ -42,13 +42,13 @@ class FitEachPrefix:
     def __call__(self, x: Any, y: Any) -> np.ndarray:
         given = check_prompt_arrays(x, y)
         prefixes = ((given.x[:, : k + 1], given.y) for k in range(given.x.shape[1]))
-        return given.like_given(np.stack([self.predict_last(*each) for each in prefixes], axis=1))
+        return given.like_given(np.hstack([self.predict_last(*each) for each in prefixes]))
 
     def predict_last(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The last column of the predictions, for callers that need no other."""
+        """The last column of the predictions, as (prompts, 1), for callers that need no other."""
         if not (k := x.shape[1] - 1):
-            return np.zeros(len(x))
-        return np.asarray((self._fit(x[:, :k], y[:, :k]) * x[:, k]).sum(axis=1))
+            return np.zeros((len(x), 1))
+        return np.asarray((self._fit(x[:, :k], y[:, :k]) * x[:, k]).sum(axis=1, keepdims=True))
 
 
 @check_arguments

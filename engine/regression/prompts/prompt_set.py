@@ -10,10 +10,12 @@ from engine.core.moments import Moments
 from engine.problems.inputs import Vectors
 from engine.problems.protocol import Arrays
 from engine.regression.config.resolve import RiskConfig
+from engine.regression.model import same_prior
 from engine.regression.prompts import own_prompts
 from engine.regression.prompts.samplers import Prompts, draw_prompts, noiseless_labels
 from engine.regression.prompts.shifts import SAFE_FOR_LEAST_SQUARES
 from engine.regression.risk.reliability import looks_unreliable, prompts_for_coincidences
+from engine.regression.under_test import prior_of_prompts
 from engine.scoring.design import NO_DESIGN, Design, design_of, sample_shape
 from engine.scoring.prompt_sets import Batch, PromptSet
 
@@ -37,6 +39,7 @@ def regression_prompts(config: RiskConfig, data: Any) -> PromptSet:
         dim="k",
         design=None if callable(data) else _design(config, data),
         foreseen_flags=partial(_foreseen_flags, config, data is None),
+        on_own_prior=data is None and same_prior(prior_of_prompts(config.task), config.prior),
     )
 
 

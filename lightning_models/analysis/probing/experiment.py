@@ -253,7 +253,10 @@ def _untrained(source: Source, seed: int) -> nn.Module:
     """The same architecture with initial weights: for a run, those that its own seed gives."""
     weight = next(source.network.parameters(), torch.empty(0))
     if source.config:
-        return initial_network(source.config).to(weight.device)
+        network = initial_network(source.config).to(weight.device)
+        if source.config.run.network.bins:
+            network.get_buffer("borders")[:] = source.network.get_buffer("borders")
+        return network
     devices = {each.device for each in source.network.parameters()} | {torch.get_default_device()}
     with restored_generators(devices):
         seed_generators(seed, devices)

@@ -13,6 +13,7 @@ from engine.core.errors import InputError, unknown, warn
 from engine.problems.protocol import Arrays
 from lightning_models.networks.adapters import as_tensors
 from lightning_models.networks.layouts import layout_of
+from lightning_models.networks.outputs import output_of
 from lightning_models.networks.parts import evaluation_mode
 from lightning_models.networks.token_network import ShiftedTokens
 
@@ -91,7 +92,10 @@ class Layers:
 
         hooks = {name: partial(replace, state) for name, state in patches.items()}
         last = self._run(batch, hooks)[:, -1].cpu().double()
-        return (last.softmax(-1) if "tokens" in batch else last.reshape(-1, 1)).numpy()
+        if "tokens" in batch:
+            return last.softmax(-1).numpy()
+        numbers = last.reshape(len(last), 1, -1)
+        return np.asarray(output_of(self.network).prediction(self.network, numbers))
 
     def _run(self, batch: Arrays, hooks: Mapping[str, _Hook]) -> Tensor:
         with ExitStack() as stack, torch.no_grad(), evaluation_mode(self.network):

@@ -40,12 +40,14 @@ OWN = {
     "ginc": [tiny.GINC],
     "markov": [{"markov": {"states": 3, "chains": 2}}],
     "urns": [{"urns": {"colours": 3, "urns": 2}, "length": 9}],
+    "gp": [{"gp": {"dim": 2}}, {"preset": "gp-pfn"}],
 }
 SECTIONS = {
     "regression": REGRESSION,
     "ginc": [{"ginc": tiny.GINC}],
     "markov": OWN["markov"],
     "urns": [{"urns": {"colours": 3}}],
+    "gp": [{"gp": {"dim": 2}}],
 }
 RUNS = [
     {},
@@ -71,6 +73,8 @@ LISTS = {
     "entity_transition": [[[1]]],
     "property_transition": [[[[0.5, 0.5], [0.5, 0.5]]]],
     "architecture": ["transformer", "lstm", "linear-attention"],
+    "x_range": [[0, 3]],
+    "kernels": [[{"kind": "matern32", "length": [1, 2]}]],
     "run": ["elsewhere"],
     "checksum": ["sha256:0"],
 }

@@ -1,0 +1,1 @@
+"""Distributions of labels, by (prompt, k): ours, and those of SciPy and torch."""

@@ -1,0 +1,1 @@
+"""The Numba kernel for Gaussian processes."""
