@@ -1,5 +1,6 @@
 """Exact inference on given sequences: at every position, or as a file's loss."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
@@ -8,14 +9,16 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from engine.core.config.documents import to_json
 from engine.core.config.reruns import records_arguments
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Choice, Number
 from engine.core.errors import InputError, warn
-from engine.core.io.results import labelled
+from engine.core.io.results import ResultLike, labelled
 from engine.core.resources import check_memory, thread_count
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
-from hmm_ginc.mixture import Mixture
+from hmm_ginc.continuing import earlier_inference
+from hmm_ginc.mixture import FilterState, Mixture
 from hmm_ginc.settings import ExampleLength
 from hmm_ginc.tokens import Tokenizer
 
@@ -38,6 +41,9 @@ _LONG_NAMES = {
     "property_posterior": "posterior probability of the property behind the latest token",
     "next_token": "probability of the next token",
     "impossible": "the tokens have probability 0 under every concept",
+    "log_forward": "the filter's state after the last token, which `after` continues from",
+    "last_token": "id of the last token so far, or -1",
+    "tokens_seen": "tokens so far, those of earlier calls included",
     "loss": "nats per token, over the possible documents",
     "tokens": "tokens in all documents",
     "documents": "documents",
@@ -56,7 +62,7 @@ def bayes_mixture(
 
 
 @check_arguments
-@records_arguments("dataset", "predictor", "eps", "example_length")
+@records_arguments("dataset", "predictor", "eps", "example_length", "after")
 def ginc_infer(
     dataset: GincLike,
     sequences: Any,
@@ -64,6 +70,7 @@ def ginc_infer(
     predictor: Choice[Literal["strict", "smoothed", "prompt_aware"]] = "strict",
     eps: Eps = DEFAULT_EPS,
     example_length: ExampleLength | None = None,
+    after: ResultLike | None = None,
     threads: int | None = None,
 ) -> xr.Dataset:
     """Run exact inference after every prefix of the given token sequences.
@@ -82,6 +89,9 @@ def ginc_infer(
         The weight, from 0 to 1, of the uniform distribution in the transitions of "smoothed".
     example_length : int, optional
         The number of tokens per example. Only "prompt_aware" uses it, and requires it.
+    after : xarray.Dataset, str or path, optional
+        An earlier result of this function, whose sequences these continue. Positions then count the
+        new tokens, and likelihoods cover them all.
     threads : int, optional
         The number of CPU threads. The default is every available core.
 
@@ -109,15 +119,31 @@ def ginc_infer(
         warn(f"example_length is not used by {predictor}; only prompt_aware knows of examples")
     mixture = bayes_mixture(config, predictor, eps, example_length)
     model = mixture.model
-    ids, is_single = Tokenizer(model).sequences(sequences)
+    ids, is_single = Tokenizer(model).sequences(sequences, after is not None)
     lengths = np.array([len(sequence) for sequence in ids])
     is_real = np.arange(lengths.max() + 1) <= lengths[:, None]
     width = 3 * (model.vocabulary + model.entities + model.properties) + 6 * mixture.hypotheses
     check_memory(8 * is_real.size * width, f"the distributions at {is_real.size:,} positions")
-    inference = mixture.infer(ids, every_position=True, states=True, threads=thread_count(threads))
-    result = xr.Dataset({"length": ("sequence", lengths)})
+    model_keys = {"predictor": predictor, "eps": eps if predictor == "smoothed" else 0.0}
+    model_keys |= {"example_length": example_length} if predictor == "prompt_aware" else {}
+    state = mixture.initial_state(len(ids))
+    if after is not None:
+        settings = json.loads(to_json(config.settings()))
+        earlier = earlier_inference(after, "ginc-inference", settings, len(ids), **model_keys)
+        state = FilterState(*(earlier[name].values for name in FilterState._fields))
+    cores = thread_count(threads)
+    inference = mixture.infer(ids, every_position=True, states=True, threads=cores, after=state)
+    ends = [own[-1] if len(own) else last for own, last in zip(ids, state.last_token, strict=True)]
+    result = xr.Dataset(
+        {
+            "length": ("sequence", lengths),
+            "log_forward": (("sequence", "hypothesis", "emitter"), inference.log_forward),
+            "last_token": ("sequence", np.array(ends, np.int64)),
+            "tokens_seen": ("sequence", state.tokens_seen + lengths),
+        }
+    )
     last_dims = (), ("concept",), ("concept",), ("token",), ("entity",), ("property",)
-    for name, last in zip(inference._fields, last_dims, strict=True):
+    for name, last in zip(inference._fields[:-1], last_dims, strict=True):
         rows = getattr(inference, name)
         padded = np.full(is_real.shape + rows.shape[1:], np.nan)
         padded[is_real] = rows
@@ -132,7 +158,7 @@ def ginc_infer(
         concept=np.arange(model.concepts),
         token=list(model.token_names),
     )
-    result.attrs.update(predictor=predictor, eps=eps if predictor == "smoothed" else 0.0)
+    result.attrs.update(model_keys)
     result = result.isel(sequence=0) if is_single else result
     return labelled(result, "ginc-inference", config.settings(), _LONG_NAMES)
 

@@ -1,7 +1,6 @@
 """Weighted hypotheses about a sequence, and their exact posterior."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from engine.core.resources import check_memory, ordered_map, stop_flag
 from engine.simd.lanes import OCTET, aligned_zeros
-from hmm_ginc.kernels.forward import GROUP, Chains, PackedSequences, forward
+from hmm_ginc.kernels.forward import GROUP, Carried, Chains, PackedSequences, forward
 from hmm_ginc.model import GincModel
 
 _TOKENS_PER_CHUNK = 2**17
@@ -29,6 +28,17 @@ class Inference(NamedTuple):
     # asked for. They are 0 where no state has emitted a token.
     entity_posterior: np.ndarray
     property_posterior: np.ndarray
+    log_forward: np.ndarray  # By sequence, as in `FilterState`, if one was given.
+
+
+class FilterState(NamedTuple):
+    """What the filter needs of each sequence's earlier tokens."""
+
+    # (sequence, hypothesis, 1 + emitters): the log probability of the tokens; and then that of the
+    # tokens and each state that emits the latest one.
+    log_forward: np.ndarray
+    last_token: np.ndarray
+    tokens_seen: np.ndarray
 
 
 def start_at_property(model: GincModel, properties: np.ndarray) -> np.ndarray:
@@ -105,6 +115,11 @@ class Mixture:
             model, np.broadcast_to(starts, (model.concepts, *starts.shape)), 0.0, example_length
         )
 
+    def initial_state(self, sequences: int) -> FilterState:
+        logs = np.full((sequences, self.hypotheses, 1 + self._max_states_per_token), -np.inf)
+        logs[..., 0] = 0
+        return FilterState(logs, np.full(sequences, -1), np.zeros(sequences, np.int64))
+
     def infer(
         self,
         sequences: np.ndarray | Sequence[np.ndarray],
@@ -113,19 +128,22 @@ class Mixture:
         next_token: bool = True,
         states: bool = False,
         threads: int = 1,
+        after: FilterState | None = None,
     ) -> Inference:
         """The posterior after each sequence of valid token ids, or after each of its prefixes."""
+
+        def infer(rows: slice, stop: np.ndarray) -> Inference:
+            earlier = after and FilterState(*(each[rows] for each in after))
+            return self._infer(every_position, next_token, states, sequences[rows], earlier, stop)
+
         # A short sequence costs little time, but as much memory as a long one.
         least_cost = _TOKENS_PER_CHUNK * self.hypotheses // _LIKELIHOODS_PER_CHUNK
         costs = [max(len(sequence) + 1, least_cost) for sequence in sequences]
         if sum(costs) * self.hypotheses <= _TOKENS_WORTH_A_THREAD:
-            return self._infer(every_position, next_token, states, sequences, stop_flag())
+            return infer(slice(None), stop_flag())
         ends = np.cumsum(costs) // _TOKENS_PER_CHUNK
         cuts = [0, *(np.flatnonzero(np.diff(ends)) + 1), len(sequences)]
-        chunks = (sequences[low:high] for low, high in pairwise(cuts))
-        with ordered_map(
-            partial(self._infer, every_position, next_token, states), chunks, threads
-        ) as parts:
+        with ordered_map(infer, (slice(*ends) for ends in pairwise(cuts)), threads) as parts:
             return Inference(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _infer(
@@ -134,6 +152,7 @@ class Mixture:
         next_token: bool,
         states: bool,
         chunk: np.ndarray | Sequence[np.ndarray],
+        after: FilterState | None,
         stop: np.ndarray,
     ) -> Inference:
         bounds = np.cumsum([0, *map(len, chunk)])
@@ -145,8 +164,11 @@ class Mixture:
         mantissas, exponents, weights = aligned_zeros(3, len(self._blocks), prefixes, OCTET)
         scratch = aligned_zeros(2, self._max_states_per_token, OCTET)
 
+        carried, offsets = self._carried(after)
+
         def run(*distributions: np.ndarray) -> None:
-            for chains, *arrays in zip(self._blocks, mantissas, exponents, weights, strict=True):
+            blocks = zip(self._blocks, carried, mantissas, exponents, weights, strict=True)
+            for chains, *arrays in blocks:
                 forward(chains, sequences, *arrays, *distributions, scratch, stop)
 
         def by_concept(values: np.ndarray) -> np.ndarray:
@@ -156,7 +178,17 @@ class Mixture:
         unwanted = np.zeros((0, 0))
         run(unwanted, unwanted)
         with np.errstate(divide="ignore"):
-            logs = np.log(mantissas) + np.log(2) * exponents
+            scales, log_forward = np.log(2) * exponents, np.empty(0)
+            if after:
+                reports = np.diff(bounds) + 1 if every_position else np.ones(len(chunk), int)
+                scales += np.repeat(offsets, reports, axis=1)
+                masses = np.log([each.after for each in carried])
+                masses += scales[:, reports.cumsum() - 1, None]
+                by_hypothesis = masses.transpose(1, 0, 3, 2).reshape(
+                    len(chunk), -1, masses.shape[2]
+                )
+                log_forward = by_hypothesis[:, : self.hypotheses]
+            logs = np.log(mantissas) + scales
         by_concepts = _log_sum_exp(by_concept(logs))
         total = _log_sum_exp(by_concepts)
         normaliser = np.where(np.isfinite(total), total, 0)[:, None]
@@ -173,7 +205,23 @@ class Mixture:
             distributions,
             marginals[:, :entities],
             marginals[:, entities:],
+            log_forward,
         )
+
+    def _carried(self, state: FilterState | None) -> tuple[list[Carried], np.ndarray]:
+        """For each block, masses that total 1; and the logs (block, sequence, lane) taken out."""
+        state = state or self.initial_state(0)
+        count, _, size = state.log_forward.shape
+        logs = np.full((count, len(self._blocks) * OCTET, size), -np.inf)
+        logs[:, : self.hypotheses] = state.log_forward
+        logs = logs.reshape(count, len(self._blocks), OCTET, size).transpose(1, 0, 3, 2)
+        before, after = aligned_zeros(2, *logs.shape)
+        before[...] = np.exp(logs - np.where(logs[:, :, :1] > -np.inf, logs[:, :, :1], 0))
+        phases = state.tokens_seen % self._period if self._period else state.tokens_seen.copy()
+        last = np.where(phases > 0, state.last_token, -1)
+        return [Carried(*each, last, phases) for each in zip(before, after, strict=True)], logs[
+            :, :, 0
+        ]
 
 
 def _layout(model: GincModel) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

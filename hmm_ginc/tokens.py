@@ -62,7 +62,9 @@ class Tokenizer:
             raise InputError(f"tokens: has shape {values.shape}; expected (prompts, length)")
         return self.ids(values.ravel(), "tokens").reshape(values.shape)
 
-    def sequences(self, given: Any) -> tuple[np.ndarray | list[np.ndarray], bool]:
+    def sequences(
+        self, given: Any, are_continued: bool = False
+    ) -> tuple[np.ndarray | list[np.ndarray], bool]:
         """Return the ids of one sequence or several, and whether there was only one.
 
         A list of single tokens counts as one sequence.
@@ -86,7 +88,8 @@ class Tokenizer:
         if isinstance(given, str) or all(map(is_token, given)):
             return [self.ids(given, "sequences")], True
         rows = [self.ids(one, f"sequences[{index}]") for index, one in enumerate(given)]
-        self._warn_if_one_sequence(rows)
+        if not are_continued:  # Then their number is known.
+            self._warn_if_one_sequence(rows)
         is_ready = isinstance(given, np.ndarray) and given.dtype == np.int64
         return given if is_ready else rows, False  # Returning the array avoids a copy.
 

@@ -33,6 +33,7 @@ from engine.regression.theory.report import bounds as bounds
 from engine.scoring.mixture_fit import fit_mixture as fit_mixture
 from engine.sweeps.run import SweepPlan as SweepPlan
 from engine.version import __version__ as __version__
+from hmm_ginc.any_hmm.inference import hmm_infer as hmm_infer
 from hmm_ginc.config import GincConfig as GincConfig
 from hmm_ginc.config import load_ginc as load_ginc
 from hmm_ginc.evaluate import ginc_evaluate as ginc_evaluate

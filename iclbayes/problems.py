@@ -10,9 +10,11 @@ from engine.problems.recorded import NamedProblem
 from engine.problems.table import ProblemTable
 from engine.regression.problem import REGRESSION
 from engine.scoring.own_problem import OWN
+from engine.sequences.problems import CONTEXT_TREE, NGRAM, SWITCHING
+from hmm_ginc.any_hmm.problem import HMM
 from hmm_ginc.problem import GINC
 
-PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN, GP, OWN)
+PROBLEMS = ProblemTable(REGRESSION, GINC, MARKOV, URN, GP, NGRAM, CONTEXT_TREE, SWITCHING, HMM, OWN)
 
 
 def load_problem(

@@ -41,6 +41,7 @@ _SCORES = (
     *("gap", "model_gap", "bayes_gap", "pairwise_gap", "mixture_residual"),
 )
 _SNAPSHOTS = "step", "reference"
+_FILTER = "hypothesis", "emitter"  # Of the state that `ginc_infer` continues from.
 _CALIBRATION = "level", "bin"
 _GINC_CELLS = "test", "predictor", "example_length", "n_examples", "position"
 _BY_K = TableLayout(as_columns=("component",))
@@ -136,10 +137,18 @@ KINDS = {
         "ginc:draw_parameters",
     ),
     "ginc-inference": ResultKind(
-        ("sequence", "position", "concept", "entity", "property", "token"),
+        ("sequence", "position", "concept", "entity", "property", "token", *_FILTER),
         "concept_posterior",
         "ginc:print_inference",
         "ginc:draw_inference",
+        TableLayout(left_out=_FILTER),
+    ),
+    "hmm-inference": ResultKind(
+        ("sequence", "position", "member", "state", "token"),
+        "member_posterior",
+        "ginc:print_inference",
+        "hmm:draw",
+        TableLayout(as_columns=("token",), left_out=("log_forward",)),
     ),
     "ginc-score": ResultKind(
         ("document", "concept"), "loss", "ginc:print_score", "ginc:draw_score"

@@ -8,6 +8,8 @@ from engine.core.config.value_types import range_of
 from engine.gp.settings import GpConfig
 from engine.pools.settings import MarkovConfig, UrnConfig
 from engine.regression.config.settings import RiskSettings
+from engine.sequences.settings import ContextTreeConfig, NgramConfig, SwitchingConfig
+from hmm_ginc.any_hmm.settings import HmmConfig
 from hmm_ginc.settings import GincSettings
 from iclbayes.training_configs import KEYS
 from tests.support import ROOT
@@ -27,6 +29,7 @@ PAGES = {
         section_keys(UrnConfig),
     ],
     "gaussian-processes.md": [section_keys(GpConfig)],
+    "sequences.md": [section_keys(NgramConfig, ContextTreeConfig, SwitchingConfig, HmmConfig)],
     "training.md": [KEYS],
 }
 TABLE = re.compile(r"^\| Key \|.* Allowed \| Meaning \|\n(\|.*\n)*", re.MULTILINE)

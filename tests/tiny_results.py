@@ -208,6 +208,10 @@ LATER_RESULTS = {
     "grid of distributions": lambda: iclbayes.sweep(
         {"run": "evaluate", "length": 3, "prompts": 9, "sweep": {"gp.noise": [0.1, 1]}}
     ),
+    "comparison of sequences": lambda: iclbayes.compare(
+        _network(3), problem="mess3", length=5, prompts=30
+    ),
+    "hmm-inference": lambda: iclbayes.hmm_infer("mess3", [[0, 1, 1], [2, 2, 0]]),
     "posterior prompts": lambda: iclbayes.posterior(None, [np.eye(3)] * 2, [[1, 2], [0, -1]]),
     "posterior prediction": _prediction,
     "ginc-inference sequences": lambda: iclbayes.ginc_infer(None, ["ar am ak", "a b c d"]),

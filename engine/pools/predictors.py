@@ -1,38 +1,24 @@
 """The reference predictors: retrieval from the pool, and inference from the prompt's counts."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from engine.core.errors import InputError
-from engine.core.io.arrays import as_floats
-from engine.core.resources import check_memory, ordered_map, thread_count
 from engine.pools.kernels.inference import posterior_means, stationary_estimates
 from engine.pools.kernels.retrieval import Tables, retrieve
 from engine.pools.pool import Pool
+from engine.problems.token_predictors import ChunkedPredictor
 from engine.simd.lanes import LANES, aligned_zeros, lane_rows
 
-_TOKENS_PER_CHUNK = 2**14
 _NO_MEMBERS = np.empty(0, np.int64)
 
 
-class Reference:
-    """Maps ids (prompts, length) to probabilities (prompts, length, symbols), on threads."""
-
-    prompts_at_once = 1
-
+class Reference(ChunkedPredictor):
     def __init__(self, pool: Pool, alpha: float) -> None:
         self.pool = pool
         self.alpha = alpha
-
-    def __call__(self, tokens: Any) -> np.ndarray:
-        given = _checked_ids(tokens, self.pool.symbols)
-        ids = np.atleast_2d(given)
-        out = self._zeros_for(ids)
-        self._by_chunk(ids, lambda part, stop: self._fill(ids[part], out[part], stop))
-        return out.reshape(*given.shape, self.pool.symbols)
+        self.symbols = pool.symbols
 
     def is_like(self, other: Any) -> bool:
         return type(other) is type(self) and all(
@@ -41,20 +27,6 @@ class Reference:
 
     def _definition(self) -> tuple[Any, ...]:
         return self.alpha, self.pool.rows.shape[1:]
-
-    def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
-        raise NotImplementedError
-
-    def _zeros_for(self, ids: np.ndarray) -> np.ndarray:
-        check_memory(8 * ids.size * self.pool.symbols, f"predictions for {ids.size:,} tokens")
-        return np.zeros((*ids.shape, self.pool.symbols))
-
-    def _by_chunk(self, ids: np.ndarray, fill: Callable[[slice, np.ndarray], None]) -> None:
-        groups = max(1, _TOKENS_PER_CHUNK // (self.prompts_at_once * max(ids.shape[1], 1)))
-        size = groups * self.prompts_at_once
-        parts = (slice(start, start + size) for start in range(0, len(ids), size))
-        with ordered_map(fill, parts, thread_count(None)) as filled:
-            list(filled)
 
 
 class Bayes(Reference):
@@ -82,7 +54,7 @@ class Bayes(Reference):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the tables out of a pickle, since a copy would lose their memory alignment."""
-        return {"pool": self.pool, "alpha": self.alpha}
+        return {"pool": self.pool, "alpha": self.alpha, "symbols": self.symbols}
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
         self._retrieve(ids, _NO_MEMBERS, out, np.empty((0, 0)), stop)
@@ -145,15 +117,3 @@ def _in_lanes(by_member: np.ndarray) -> np.ndarray:
 def _logs_in_lanes(by_member: np.ndarray) -> np.ndarray:
     table = _in_lanes(by_member)
     return np.asarray(np.log2(table, out=table))
-
-
-def _checked_ids(tokens: Any, symbols: int) -> np.ndarray:
-    is_whole = type(tokens) is np.ndarray and tokens.dtype.kind in "iu"
-    ids = tokens if is_whole else as_floats("tokens", tokens)
-    if ids.ndim not in (1, 2):
-        raise InputError(f"tokens: has shape {ids.shape}; expected (prompts, length)")
-    is_valid = (ids >= 0) & (ids < symbols) & (is_whole or ids == np.floor(ids))
-    if not is_valid.all():
-        found = ids[~is_valid][0]
-        raise InputError(f"tokens: expected integers from 0 to {symbols - 1}, got {found:g}")
-    return np.array(ids, np.int64, order="C")

@@ -46,6 +46,7 @@ class Metric(NamedTuple):
     measured_from: str | None = None  # The other of those two, which it needs. By default, Bayes.
     is_pairwise: bool = False  # Its values are by (row, other predictor, position).
     is_count: bool = False  # It is summed over the prompts, and has no error or mean.
+    has_mean: bool = True  # Whether a mean over positions says anything.
     needs_distributions: bool = False
     axis: tuple[str, np.ndarray] | None = None  # The name and labels of an axis before position.
     # The usual rule is for values that are never negative.
@@ -182,6 +183,14 @@ METRICS = (
         Tokens,
         "truth",
         excess="excess_reverse_kl",
+    ),
+    Metric(
+        "cumulative_regret",
+        "KL(truth, prediction) in nats, summed over the positions so far",
+        lambda answers: answers.kl_both_ways[0].cumsum(axis=-1),
+        Tokens,
+        "truth",
+        has_mean=False,
     ),
     Metric(
         "impossible",

@@ -56,8 +56,8 @@ class SampledProblem(ABC):
     def predictors(self) -> Mapping[str, Callable[..., Any]]: ...
 
     @classmethod
-    def with_files(cls, document: Document) -> Document:
-        """The document with the contents of any files that it names."""
+    def with_arrays(cls, document: Document) -> Document:
+        """The document with arrays in place of whatever stands for them, such as files."""
         return document
 
     def settings(self) -> dict[str, Any]:
@@ -159,7 +159,9 @@ def built_in(
     prefix = f"{kind.name}."
 
     def read(stack: Stack) -> ConfigLayer:
-        return merge((read_layer(kind.schema, kind.with_files(each)) for each in stack), kind.rules)
+        return merge(
+            (read_layer(kind.schema, kind.with_arrays(each)) for each in stack), kind.rules
+        )
 
     def preset_layer(name: str | None) -> ConfigLayer:
         settings = presets[name][1] if name else {}
@@ -179,7 +181,7 @@ def built_in(
     def load(source: Any, preset: str | None) -> SampledProblem:
         if isinstance(source, kind) and preset is None:
             return source
-        return from_stack(load_stack(source).with_flags({}, preset=preset))
+        return from_stack(load_stack(source, presets).with_flags({}, preset=preset))
 
     def changed(problem: SampledProblem, changes: Stack) -> SampledProblem:
         kept = {} if changes.get("preset") else problem.settings()

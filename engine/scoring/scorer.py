@@ -20,6 +20,7 @@ from engine.scoring.flags import infinite_variance, inherited, unreliable_mean
 from engine.scoring.metrics import METRICS, Answers, Metric
 from engine.scoring.prompt_sets import Batch, PromptSet
 
+_ENDINGS = "", "_stderr", "_unreliable"
 _LONG_NAMES = {
     "predictor": "predictor",
     "other": "the other predictor",
@@ -104,7 +105,7 @@ class Scorer:
         variables: dict[str, Any] = {}
 
         def add(name: str, long_name: str, dims: tuple[str, ...], *estimate: np.ndarray) -> None:
-            for end, values in zip(("", "_stderr", "_unreliable"), estimate, strict=True):
+            for end, values in zip(_ENDINGS, estimate, strict=True):
                 own, mean = ({} if end else {"long_name": text} for text in _names(long_name, dim))
                 variables[name + end] = (*dims, dim), values[..., :-1], own
                 variables[f"mean_{name}{end}"] = dims, values[..., -1], mean
@@ -121,6 +122,8 @@ class Scorer:
             is_infinite = moments.largest == np.inf
             estimate = (np.where(is_infinite, np.inf, a) for a in (moments.mean, moments.stderr))
             add(metric.name, metric.long_name, dims, *estimate, flags[metric.name])
+            for end in () if metric.has_mean else _ENDINGS:
+                del variables[f"mean_{metric.name}{end}"]
             if metric.excess:
                 long_name = f"{metric.name} minus that of Bayes, prompt by prompt"
                 excess = self._excess(tally[metric.excess], moments.largest)

@@ -55,6 +55,16 @@ class PackedSequences(NamedTuple):
     every_position: bool  # Report each of the length + 1 prefixes, or only the whole.
 
 
+class Carried(NamedTuple):
+    """Each sequence's state before its tokens, and after. With no rows, they start afresh."""
+
+    # (sequence, 1 + emitters, lane): the total mass, and that of each state of the latest token.
+    before: np.ndarray
+    after: np.ndarray
+    last_tokens: np.ndarray  # Before them, or -1 if no state emitted one.
+    phases: np.ndarray  # The tokens since the chain last started.
+
+
 class _Mass(NamedTuple):
     """The joint probability of the tokens so far and each state that emits the latest one.
 
@@ -128,6 +138,7 @@ def _add_state_distribution(
 def forward(
     chains: Chains,
     sequences: PackedSequences,
+    carried: Carried,
     mantissas: np.ndarray,
     exponents: np.ndarray,
     weights: np.ndarray,
@@ -152,6 +163,14 @@ def forward(
         mass = _Mass(current, _ZERO, _ZERO, octet(1.0))
         exponent = octet(0.0)
         phase = 0
+        if len(carried.before):
+            kept, last = octet_array(carried.before[sequence]), carried.last_tokens[sequence]
+            first, count = (
+                (chains.first[last], chains.emitters[last]) if last >= 0 else (_ZERO, _ZERO)
+            )
+            for i in range(np.int64(count)):
+                current[i] = kept[1 + i]
+            mass, phase = _Mass(current, first, count, kept[0]), carried.phases[sequence]
         steps_since_rescaling = 0
         while not is_set(stop):
             if sequences.every_position or position == end:
@@ -194,3 +213,8 @@ def forward(
                     current[i] *= scale
             mass = _Mass(current, first, count, total)
             phase += 1
+        if len(carried.after):
+            kept = octet_array(carried.after[sequence])
+            kept[0] = mass.total
+            for i in range(np.int64(mass.states)):
+                kept[1 + i] = mass.by_state[i]

@@ -22,8 +22,18 @@ FIGURES = {
     "phase-diagram": "phases",
     "probes": "probes",
     "linear-attention": "linear_attention",
+    "induction-stages": "sequences",
+    "belief-geometry": "sequences",
 }
-THAT_TRAIN = ("transformer", "ginc-networks", "phase-diagram", "probes", "linear-attention")
+THAT_TRAIN = (
+    "transformer",
+    "ginc-networks",
+    "phase-diagram",
+    "probes",
+    "linear-attention",
+    "induction-stages",
+    "belief-geometry",
+)
 
 
 class Options(NamedTuple):

@@ -23,7 +23,7 @@ def panels_and_calibration(
 ) -> tuple[Figure, Any]:
     """A figure and so many empty panels. If the result has distributions, theirs are drawn too."""
     if not (names := _with_distributions(result)):
-        return panel_list(count, count, height, width)
+        return panel_list(count, count if count < 5 else _PANELS, height, width)
     total = count + _PANELS
     figure, every = panel_list(total, 2 if total == 4 else max(count, _PANELS), height, width)
     losses, coverage, histogram = every[count:]

@@ -33,7 +33,12 @@ _KNOWN = {
     "strict": ("strict Bayes", COLOURS[3], ":"),
     "smoothed": ("smoothed Bayes", "black", "--"),
     "prompt_aware": ("prompt-aware Bayes", COLOURS[1], "-."),
+    "uniform": ("uniform", COLOURS[4], "-"),
+    "unigram": ("unigram", COLOURS[1], "-"),
     "bigram": ("bigram", COLOURS[2], "-"),
+    "trigram": ("trigram", COLOURS[3], "-"),
+    **{f"{n}_gram": (f"{n}-gram", COLOURS[5 + n % 4], "-" if n < 8 else ":") for n in range(4, 27)},
+    "decayed_counts": ("counts with the best decay", COLOURS[3], "-"),
 }
 
 

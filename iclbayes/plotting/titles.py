@@ -27,6 +27,12 @@ _SHIFTS = {
     "orthogonal": "orthogonal queries",
     "overlapping": "queries among the examples",
 }
+_SOURCES = {
+    "ngram": "fresh n-grams",
+    "context_tree": "fresh context trees",
+    "switching": "switching urns",
+    "hmm": "Mess3",
+}
 # Whether a title may give the value that these keys set.
 MaySay = Callable[..., bool]
 
@@ -43,6 +49,8 @@ def describe_problem(config: Mapping[str, Any], unsaid: Collection[str] = ()) ->
         return _describe_pool(config, may_say)
     if "gp" in config:
         return _describe_gp(config["gp"], may_say)
+    for name in config.keys() & _SOURCES.keys():
+        return _describe_source(name, config[name], may_say)
     if "ginc" in config or "documents" in config:
         return _describe_ginc(config.get("ginc", config), may_say)
     if "prior" in config:
@@ -131,7 +139,11 @@ def describe(result: xr.Dataset) -> str:
 def title_of(*parts: str) -> str:
     """The parts that are not empty. Our first word gets a capital, and a user's name does not."""
     title = "; ".join(filter(None, parts))
-    return title[0].upper() + title[1:] if title.startswith(("a ", "the ", "sparse")) else title
+    return (
+        title[0].upper() + title[1:]
+        if title.startswith(("a ", "the ", "sparse", "fresh ", "switching ", "your "))
+        else title
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -251,6 +263,17 @@ def _describe_gp(section: Mapping[str, Any], may_say: MaySay) -> str:
         words += f" in {counted(section['dim'], 'dimension')}"
     has_noise = may_say("preset", "gp.noise") and "noise" in section
     return f"{words}, noise {section['noise']:.3g}" if has_noise else words
+
+
+def _describe_source(name: str, section: Mapping[str, Any], may_say: MaySay) -> str:
+    if "emissions" in section:
+        return "your own HMM"
+    said = (
+        f"{key} {value:g}"
+        for key, value in section.items()
+        if np.ndim(value) == 0 and may_say(f"{name}.{key}")
+    )
+    return ", ".join([_SOURCES[name], *said])
 
 
 def _describe_ginc(config: Mapping[str, Any], may_say: MaySay) -> str:

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -28,6 +29,7 @@ from iclbayes.plotting.style import (
     level,
     panel_list,
     panels,
+    with_uncertainty,
 )
 from iclbayes.plotting.titles import describe, describe_problem, title_of
 
@@ -77,16 +79,23 @@ def draw_metrics(result: xr.Dataset) -> Figure:
 def draw_comparison(result: xr.Dataset) -> Figure:
     has_network = "checkpoint_mean_gap" in result
     has_steps = has_network and result.sizes["step"] > 1
-    count = 2 + has_steps + has_network
+    has_regret = "cumulative_regret" in result
+    count = 2 + has_regret + has_steps + has_network
     figure, (losses, gaps, *others) = panels_and_calibration(result, count, 2.8, 3.1)
     reference, has_vectors = result.attrs["bayes"], result["position"][0] == 0
     predictor_curves(losses, result, "loss", reference)
     predictor_curves(gaps, result, "gap", reference, with_bayes=False)
-    for axes in (losses, gaps):
+    by_position = losses, gaps, *others[:has_regret]
+    for axes in by_position[2:]:
+        regrets = with_uncertainty(result, "cumulative_regret")
+        regrets = regrets.where(np.isfinite(regrets["cumulative_regret"]))
+        predictor_curves(axes, regrets, "cumulative_regret", reference)
+        axes.set_ylabel("cumulative regret, in nats")
+    for axes in by_position:
         count_axis(axes, result["position"], "pairs seen" if has_vectors else "tokens seen")
     log_y(gaps, decades=6)
     if has_steps:
-        _draw_gap_by_step(others[0], result, decades=6)
+        _draw_gap_by_step(others[has_regret], result, decades=6)
     if has_network:
         draw_weights(others[-1], result, reference)
     losses.set_ylabel("squared error" if has_vectors else "nats per token")

@@ -26,18 +26,19 @@ def print_parameters(result: xr.Dataset, every_row: bool = False) -> None:
 def print_inference(result: xr.Dataset, every_row: bool = False) -> None:
     """What is believed at the end of each sequence."""
     result = result if "sequence" in result.dims else result.expand_dims("sequence")
+    subject = "concept" if "concept" in result.dims else "member"
 
     def row(index: int) -> list[str]:
         one = result.isel(sequence=index)
         end = one.sel(position=one["length"].item())
         likeliest = (
             "-" if end["impossible"] else _likeliest(end[name])
-            for name in ("concept_posterior", "next_token")
+            for name in (f"{subject}_posterior", "next_token")
         )
         return [str(index), str(end["length"].item()), f"{end['log_likelihood']:.4f}", *likeliest]
 
     count = result.sizes["sequence"]
-    header = "sequence", "length", "log_likelihood", "likeliest concept", "likeliest next token"
+    header = "sequence", "length", "log_likelihood", f"likeliest {subject}", "likeliest next token"
     print_table(header, first_rows(map(row, range(count)), count, every_row))
     note("In brackets are their probabilities, after the whole sequence.")
 

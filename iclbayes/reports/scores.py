@@ -37,6 +37,8 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
     note_clauses(notes_on_means(result, names))
     if "matched" in result["predictor"].values:
         note(f"Here {bayes} is that of the training prior, and matched is the test's own Bayes.")
+    if "cumulative_regret" in result and "pool" not in result.coords:
+        _print_regrets(result, labels)
     if "mean_crps" in result:
         _print_distributions(result, labels)
     if is_unfinished(result.attrs):
@@ -50,6 +52,25 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
                 if test is None or fit["mixture_weight"].notnull().any():
                     print(f"\nThe network as a mixture of the references{place}:")
                     print_mixture(fit)
+
+
+def _print_regrets(result: xr.Dataset, labels: list[str]) -> None:
+    last = result.isel(position=-1, missing_dims="ignore")
+    rows = (
+        [
+            *(str(row[dim]) for dim in labels),
+            estimate(row, "cumulative_regret"),
+            f"{row['impossible']:.0f}",
+        ]
+        for row in records(last, ["cumulative_regret", "impossible"], *labels)
+        if not _is_unmatched(row, "cumulative_regret")
+    )
+    print()
+    print_estimates([*labels, "cumulative_regret ", "impossible"], rows)
+    note(
+        f"These are nats lost to the true source over {last['position'].item():,} predictions, and "
+        "the sequences that a predictor rules out."
+    )
 
 
 def _print_distributions(result: xr.Dataset, labels: list[str]) -> None:

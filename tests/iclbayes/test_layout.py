@@ -12,7 +12,7 @@ from tests.support import ROOT
 # Each part, and the other parts that it may import. Any may import `engine.version`.
 PARTS = "core", "simd", "distributions", "problems", "scoring", "regression", "sweeps"
 CORE, SIMD, DISTRIBUTIONS, PROBLEMS, SCORING, REGRESSION, SWEEPS = [f"engine.{p}" for p in PARTS]
-POOLS, GP = OTHER_PROBLEMS = ["engine.pools", "engine.gp"]
+POOLS, GP, SEQUENCES = OTHER_PROBLEMS = ["engine.pools", "engine.gp", "engine.sequences"]
 ENGINE = [*(f"engine.{part}" for part in PARTS), *OTHER_PROBLEMS]
 SHARED = [CORE, DISTRIBUTIONS, PROBLEMS, SCORING]
 NETWORK_LIBRARIES = ["torch", "pytorch_lightning", "transformers"]
@@ -26,7 +26,8 @@ LAYERS = {
     REGRESSION: [*SHARED, SIMD],
     POOLS: [*SHARED, SIMD],
     SWEEPS: [CORE, SIMD, PROBLEMS, REGRESSION],
-    "hmm_ginc": [*SHARED, SIMD],
+    SEQUENCES: [*SHARED, SIMD],
+    "hmm_ginc": [*SHARED, SIMD, SEQUENCES],
     "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION, "iclbayes.averages"],
     "iclbayes": [*SHARED, REGRESSION, *OTHER_PROBLEMS, SWEEPS, "hmm_ginc", "lightning_models"],

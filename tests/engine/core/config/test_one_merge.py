@@ -41,6 +41,9 @@ OWN = {
     "markov": [{"markov": {"states": 3, "chains": 2}}],
     "urns": [{"urns": {"colours": 3, "urns": 2}, "length": 9}],
     "gp": [{"gp": {"dim": 2}}, {"preset": "gp-pfn"}],
+    "ngram": [{"ngram": {"order": 2}}],
+    "switching": [{"switching": {"symbols": 3}}],
+    "hmm": [{"hmm": {"x": 0.1}}],
 }
 SECTIONS = {
     "regression": REGRESSION,
@@ -48,6 +51,7 @@ SECTIONS = {
     "markov": OWN["markov"],
     "urns": [{"urns": {"colours": 3}}],
     "gp": [{"gp": {"dim": 2}}],
+    **{name: OWN[name] for name in ("ngram", "switching", "hmm")},
 }
 RUNS = [
     {},
@@ -73,6 +77,7 @@ LISTS = {
     "entity_transition": [[[1]]],
     "property_transition": [[[[0.5, 0.5], [0.5, 0.5]]]],
     "architecture": ["transformer", "lstm", "linear-attention"],
+    "emissions": [[[0.5, 0.5]] * 3],
     "x_range": [[0, 3]],
     "kernels": [[{"kind": "matern32", "length": [1, 2]}]],
     "run": ["elsewhere"],

@@ -1,0 +1,1 @@
+"""Any hidden Markov model, or mixture of them, with exact filtering."""

@@ -1,0 +1,149 @@
+"""The forward algorithm for one HMM: quickly on lanes, and carefully in logarithms.
+
+Both take `ahead` (prompts, states), the distribution of the state that emits the next token, and
+leave it as it is after the last. They fill `logs` (prompts, length) with the log likelihood so far,
+`following` (prompts, length, symbols) with the next token's probabilities, and any `states`
+(prompts, length, states) with the posterior of the state that emitted the latest token.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.simd.elementary import log
+from engine.simd.jit import kernel, subroutine
+from engine.simd.lanes import LANES, LaneArray, align_stack, is_set, lane_array, splat, where
+
+# A product of three probabilities above this is a normal number, so nothing underflows.
+LEAST_PROBABILITY = 1e-100
+
+
+class Filtered(NamedTuple):
+    logs: np.ndarray
+    following: np.ndarray
+    states: np.ndarray
+
+
+@subroutine
+def _multiply(vector: LaneArray, matrix: np.ndarray, out: LaneArray) -> None:
+    """Four columns at a time, so that each load of the vector serves four products."""
+    rows, columns = matrix.shape
+    for j in range(0, columns - 3, 4):
+        a, b, c, d = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+        for i in range(rows):
+            entry, row = vector[i], matrix[i, j:]
+            a, b, c, d = (
+                a + entry * row[0],
+                b + entry * row[1],
+                c + entry * row[2],
+                d + entry * row[3],
+            )
+        out[j], out[j + 1], out[j + 2], out[j + 3] = a, b, c, d
+    for j in range(columns - columns % 4, columns):
+        a = splat(0.0)
+        for i in range(rows):
+            a += vector[i] * matrix[i, j]
+        out[j] = a
+
+
+@subroutine
+def _store(rows: np.ndarray, out: np.ndarray, first: int, t: int) -> None:
+    for lane in range(min(LANES, len(out) - first)):
+        for i in range(out.shape[2]):
+            out[first + lane, t, i] = rows[i, lane]
+
+
+@kernel
+def filter_on_lanes(
+    transitions: np.ndarray,
+    emissions: np.ndarray,
+    tokens: np.ndarray,
+    ahead: np.ndarray,
+    out: Filtered,
+    least: np.ndarray,
+    work: tuple[np.ndarray, ...],
+    stop: np.ndarray,
+) -> None:
+    """`least` (prompts,) gets the least positive posterior, which shows whether any underflowed.
+
+    `work` has rows for the states, for the states again, for the symbols, and two more.
+    """
+    align_stack()
+    (prompts, length), states = tokens.shape, len(transitions)
+    prior, posterior = lane_array(work[0]), lane_array(work[1])
+    following, spare = lane_array(work[2]), lane_array(work[3])
+    for first in range(0, prompts, LANES):
+        lanes, evidence, smallest = min(LANES, prompts - first), splat(0.0), splat(1.0)
+        for lane in range(LANES):
+            for i in range(states):
+                work[0][i, lane] = ahead[first + lane, i] if lane < lanes else 0.0
+        for t in range(length):
+            if is_set(stop):
+                return
+            for lane in range(lanes):
+                token = np.uint64(tokens[first + lane, t])
+                for i in range(states):
+                    work[1][i, lane] = emissions[i, token]
+            total = splat(0.0)
+            for i in range(states):
+                posterior[i] *= prior[i]
+                total += posterior[i]
+            evidence += where(total > 0.0, log(total), -np.inf)
+            scale = where(total > 0.0, 1.0 / total, 0.0)
+            for i in range(states):
+                share = posterior[i] * scale
+                posterior[i] = share
+                smallest = where((share > 0.0) & (share < smallest), share, smallest)
+            _multiply(posterior, transitions, prior)
+            _multiply(prior, emissions, following)
+            spare[0], spare[1] = evidence, smallest
+            for lane in range(lanes):
+                out.logs[first + lane, t], least[first + lane] = work[3][0, lane], work[3][1, lane]
+            _store(work[2], out.following, first, t)
+            if out.states.size:
+                _store(work[1], out.states, first, t)
+        for lane in range(lanes):
+            for i in range(states):
+                ahead[first + lane, i] = work[0][i, lane]
+
+
+@subroutine
+def _log_dot(logs: np.ndarray, others: np.ndarray) -> float:
+    top, total = -np.inf, 0.0
+    for i in range(len(logs)):
+        top = max(top, logs[i] + others[i])
+    for i in range(len(logs) if top > -np.inf else 0):
+        if logs[i] + others[i] > top - 50:
+            total += np.exp(logs[i] + others[i] - top)
+    return top + np.log(total)
+
+
+@kernel
+def filter_in_logs(
+    arrivals: np.ndarray,
+    emitters: np.ndarray,
+    tokens: np.ndarray,
+    ahead: np.ndarray,
+    out: Filtered,
+    prompts: np.ndarray,
+    posterior: np.ndarray,
+    stop: np.ndarray,
+) -> None:
+    """Filter the given prompts. `ahead`, `arrivals` (to, from) and `emitters` are logarithms."""
+    for prompt in prompts:
+        prior, evidence = ahead[prompt], 0.0
+        for t in range(tokens.shape[1]):
+            if is_set(stop):
+                return
+            likelihoods = emitters[tokens[prompt, t]]
+            total = _log_dot(prior, likelihoods)
+            evidence += total
+            out.logs[prompt, t] = evidence
+            for i in range(len(prior)):
+                posterior[i] = prior[i] + likelihoods[i] - total if total > -np.inf else -np.inf
+                if out.states.size:
+                    out.states[prompt, t, i] = np.exp(posterior[i])
+            for j in range(len(prior)):
+                prior[j] = _log_dot(posterior, arrivals[j])
+            for symbol in range(len(emitters)):
+                out.following[prompt, t, symbol] = np.exp(_log_dot(prior, emitters[symbol]))
