@@ -124,7 +124,7 @@ def ginc_infer(
     is_real = np.arange(lengths.max() + 1) <= lengths[:, None]
     width = 3 * (model.vocabulary + model.entities + model.properties) + 6 * mixture.hypotheses
     check_memory(8 * is_real.size * width, f"the distributions at {is_real.size:,} positions")
-    model_keys = {"predictor": predictor, "eps": eps if predictor == "smoothed" else 0.0}
+    model_keys: dict[str, Any] = {"predictor": predictor, "eps": eps * (predictor == "smoothed")}
     model_keys |= {"example_length": example_length} if predictor == "prompt_aware" else {}
     state = mixture.initial_state(len(ids))
     if after is not None:

@@ -212,9 +212,9 @@ class Mixture:
         """For each block, masses that total 1; and the logs (block, sequence, lane) taken out."""
         state = state or self.initial_state(0)
         count, _, size = state.log_forward.shape
-        logs = np.full((count, len(self._blocks) * OCTET, size), -np.inf)
-        logs[:, : self.hypotheses] = state.log_forward
-        logs = logs.reshape(count, len(self._blocks), OCTET, size).transpose(1, 0, 3, 2)
+        padded = np.full((count, len(self._blocks) * OCTET, size), -np.inf)
+        padded[:, : self.hypotheses] = state.log_forward
+        logs = padded.reshape(count, len(self._blocks), OCTET, size).transpose(1, 0, 3, 2)
         before, after = aligned_zeros(2, *logs.shape)
         before[...] = np.exp(logs - np.where(logs[:, :, :1] > -np.inf, logs[:, :, :1], 0))
         phases = state.tokens_seen % self._period if self._period else state.tokens_seen.copy()

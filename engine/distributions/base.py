@@ -53,7 +53,9 @@ class Scorable(ABC):
 
     def _scores(self, labels: np.ndarray, columns: Any, rng: np.random.Generator) -> LabelScores:
         """The scores at some places along the last axis. `labels` has this distribution's shape."""
-        found = self.mean, -self._log_prob(labels), self._cdf(labels), self._crps(labels, rng)
+        mean, losses = self.mean, -self._log_prob(labels)
+        is_valid = not np.isnan(losses).any()  # The caller refuses one that is not.
+        found = mean, losses, self._cdf(labels), self._crps(labels, rng) if is_valid else 0 * mean
         return LabelScores(*(each[..., columns] for each in found))
 
 

@@ -1,6 +1,7 @@
 """SciPy's and torch's distributions, as ours. They are known by their methods."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import stdtr
 from engine.core.errors import InputError, warn
 from engine.core.io.arrays import as_floats
 from engine.distributions.base import Scorable
+from engine.distributions.gaussian_mixture import GaussianMixture
 
 _CDF_DRAWS, _DRAWS_AT_ONCE = 512, 16
 
@@ -21,10 +23,14 @@ def as_distribution(place: str, answer: Any, shape: tuple[int, ...]) -> Scorable
     if isinstance(answer, Scorable):
         return answer
     if hasattr(answer, "log_prob") and hasattr(answer, "batch_shape"):
-        return _Torch(place, answer, shape)
-    if hasattr(answer, "cdf") and hasattr(answer, "mean"):
-        return _SciPy(place, answer, shape)
-    return None
+        found: _Torch | _SciPy = _Torch(place, answer, shape)
+    elif hasattr(answer, "cdf") and hasattr(answer, "mean"):
+        found = _SciPy(place, answer, shape)
+    else:
+        return None
+    with suppress(InputError):  # The caller's message for a bad spread says more.
+        return found.as_mixture() or found
+    return found
 
 
 class _SciPy(Scorable):
@@ -40,6 +46,14 @@ class _SciPy(Scorable):
     @property
     def mean(self) -> np.ndarray:
         return np.broadcast_to(self._mean, self.shape)
+
+    def as_mixture(self) -> GaussianMixture | None:
+        """Ours in place of a Gaussian, since its CRPS is exact."""
+        given = self._given
+        if type(getattr(given, "dist", given)).__name__ not in ("norm_gen", "Normal"):
+            return None
+        sigma = given.std() if hasattr(given, "std") else given.standard_deviation()
+        return GaussianMixture([1], self.mean[..., None], np.asarray(sigma)[..., None])
 
     def _log_prob(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(self._given.logpdf(values), float)
@@ -63,7 +77,8 @@ class _Torch(Scorable):
         if getattr(given.support, "is_discrete", False):
             raise InputError(f"{place}: returned a distribution that has no density")
         self._place, self.shape = place, tuple(given.batch_shape) or shape
-        self._given = given if given.batch_shape else given.expand(shape)
+        is_whole = given.batch_shape and not hasattr(given, "mixture_distribution")
+        self._given = given if is_whole else given.expand(self.shape)
         try:
             self._mean = self._given.mean.detach()
         except NotImplementedError:
@@ -72,6 +87,16 @@ class _Torch(Scorable):
     @property
     def mean(self) -> np.ndarray:
         return as_floats(self._place, self._mean)
+
+    def as_mixture(self) -> GaussianMixture | None:
+        """Ours in place of Gaussians, since its CRPS is exact."""
+        given, parts = self._given, getattr(self._given, "component_distribution", self._given)
+        if type(parts).__name__ != "Normal":
+            return None
+        if parts is given:
+            return GaussianMixture([1], parts.loc[..., None], parts.scale[..., None])
+        logits = given.mixture_distribution.logits
+        return GaussianMixture(logits.double().softmax(-1), parts.loc, parts.scale)
 
     def _within_support(self, values: np.ndarray) -> tuple[Any, np.ndarray]:
         """torch refuses a value outside the support, so we put the mean in its place."""
@@ -90,13 +115,13 @@ class _Torch(Scorable):
             return np.asarray(stdtr(degrees, (values - self.mean) / scale))
         try:
             inside = as_floats(self._place, given.cdf(tensor))
-        except NotImplementedError:
+        except (NotImplementedError, ValueError):  # The second, in a transform's far tail.
             return self._sampled_cdf(values)
         return np.where(is_inside, inside, values > self.mean)
 
     def _sampled_cdf(self, values: np.ndarray) -> np.ndarray:
         """The value's rank in a sample, which is just as uniform for a calibrated predictor."""
-        warn(f"{self._place}: its distribution has no CDF, so {_CDF_DRAWS} draws stand in for it")
+        warn(f"{self._place}: torch gives no CDF for it, so {_CDF_DRAWS} draws stand in for it")
         rng, rounds = np.random.default_rng(0), range(_CDF_DRAWS // _DRAWS_AT_ONCE)
         below = sum((self._draw(_DRAWS_AT_ONCE, rng) < values).sum(axis=0) for _ in rounds)
         return np.asarray((below + rng.random(self.shape)) / (_CDF_DRAWS + 1))

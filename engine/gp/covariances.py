@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from engine.core.config.numbers import parse_number
 from engine.core.config.schema import checked
 from engine.core.config.value_types import Array, Choice, Number, as_list
 from engine.core.errors import InputError, quoted, unknown
@@ -48,7 +50,9 @@ class Foreign(NamedTuple):
         try:
             return np.array([self.kernel(each) for each in x], float)
         except (ValueError, TypeError) as error:
-            raise InputError(f"gp.kernels: {self.kernel} fails on these inputs: {error}") from None
+            raise InputError(
+                f"gp.kernels: a {type(self.kernel).__name__} kernel fails: {error}"
+            ) from None
 
 
 def read_entries(given: Any) -> list[dict[str, Any]]:
@@ -116,8 +120,14 @@ class _Described(dict[str, Any]):
     def of(cls, given: Any) -> "_Described":
         if isinstance(given, cls):
             return given
-        described = cls(_describe(given) if _is_a_kernel(given) else _checked_description(given))
-        described.kernel = given if _is_a_kernel(given) else _own_class(given) or _build(given)
+        if _is_a_kernel(given):
+            described = cls(_describe(given))
+            described.kernel = given
+        elif _is_described(given):
+            described = cls(_with_numbers(given))
+            described.kernel = _own_class(described) or _build(described)
+        else:
+            raise InputError(f"{SKLEARN}: expected a kernel, or keys such as {{class: RBF}}")
         return described
 
 
@@ -132,17 +142,21 @@ def _describe(kernel: Any) -> dict[str, Any]:
             described |= {"own_class": kind.__name__, name: getattr(value, "__name__", "")}
         elif not name.endswith("_bounds"):  # JSON has no infinity, which Matern's nu may be.
             described[name] = "inf" if np.all(value == np.inf) else np.asarray(value).tolist()
-    return described
+    return dict(_with_numbers(described))
 
 
-def _checked_description(given: Any) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping) or not given.keys() & {"class", "own_class"}:
-        raise InputError(f"{SKLEARN}: expected a kernel, or keys such as {{class: RBF}}")
-    return given
+def _with_numbers(value: Any) -> Any:
+    """A file's numbers arrive as text."""
+    if isinstance(value, Mapping):
+        return {name: _with_numbers(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_numbers(each) for each in value]
+    with suppress(ValueError):
+        return parse_number(value)
+    return value
 
 
 def _own_class(described: Any) -> str | None:
-    described = _checked_description(described)
     inner = (_own_class(each) for each in described.values() if _is_described(each))
     return described.get("own_class") or next(filter(None, inner), None)
 

@@ -71,6 +71,9 @@ class GpPrior:
             try:
                 factor = np.linalg.cholesky(covariance)
             except np.linalg.LinAlgError:
+                if np.linalg.eigvalsh(covariance)[0] < -1e-8 * np.abs(covariance).max():
+                    problem = "is no covariance on these inputs, since it has a negative eigenvalue"
+                    raise InputError(f"gp.kernels: kernel {place} {problem}") from None
                 raise self._too_singular(place) from None
             sigmas = factor.diagonal()
             if not (sigmas**2 > _LEAST_VARIANCE * covariance.diagonal()).all():

@@ -10,14 +10,13 @@ from engine.core.errors import InputError
 from engine.core.io.arrays import as_floats
 from engine.core.resources import check_memory, ordered_map, thread_count
 
-_TOKENS_PER_CHUNK = 2**14
-
 
 class ChunkedPredictor(ABC):
     """Maps ids (prompts, length) to probabilities (prompts, length, symbols), on threads."""
 
     symbols: int
     prompts_at_once = 1
+    tokens_per_chunk = 2**14
 
     def __call__(self, tokens: Any) -> np.ndarray:
         given = checked_ids(tokens, self.symbols)
@@ -34,7 +33,7 @@ class ChunkedPredictor(ABC):
         return np.zeros((*ids.shape, self.symbols))
 
     def _by_chunk(self, ids: np.ndarray, fill: Callable[[slice, np.ndarray], None]) -> None:
-        groups = max(1, _TOKENS_PER_CHUNK // (self.prompts_at_once * max(ids.shape[1], 1)))
+        groups = max(1, self.tokens_per_chunk // (self.prompts_at_once * max(ids.shape[1], 1)))
         size = groups * self.prompts_at_once
         parts = (slice(start, start + size) for start in range(0, len(ids), size))
         with ordered_map(fill, parts, thread_count(None)) as filled:
@@ -46,6 +45,8 @@ def checked_ids(tokens: Any, symbols: int) -> np.ndarray:
     ids = tokens if is_whole else as_floats("tokens", tokens)
     if ids.ndim not in (1, 2):
         raise InputError(f"tokens: has shape {ids.shape}; expected (prompts, length)")
+    if is_whole and 0 <= ids.min(initial=0) <= ids.max(initial=0) < symbols:
+        return np.require(ids, np.int64, ["C", "W"])
     is_valid = (ids >= 0) & (ids < symbols) & (is_whole or ids == np.floor(ids))
     if not is_valid.all():
         found = ids[~is_valid][0]

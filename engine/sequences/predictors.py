@@ -39,10 +39,11 @@ class NgramCounts(ChunkedPredictor):
     symbols: int
     order: int
     alpha: float
+    tokens_per_chunk = 2**17
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
         table = _table(self.symbols**self.order, self.symbols + 1)
-        count_ngrams(ids, self.order, self.alpha, table, out)
+        count_ngrams(ids.view(np.uint64), self.order, self.alpha, table, out)
 
 
 def simpler_counts(symbols: int, orders: int, alpha: float) -> dict[str, ChunkedPredictor]:
@@ -67,15 +68,16 @@ class ContextTreeWeighting(ChunkedPredictor):
     symbols: int
     depth: int
     alpha: float
+    tokens_per_chunk = 2**16
 
     def _fill(
         self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray, depths: np.ndarray = _NO_BELIEFS
     ) -> None:
         levels = self.depth + 1
         nodes = (self.symbols**levels - 1) // (self.symbols - 1)
-        work = np.empty(levels, np.int64), np.empty((2, levels))
+        work = np.empty(levels, np.uint64), np.empty((2, levels))
         table = _table(nodes, self.symbols + EXTRA_COLUMNS)
-        weigh_contexts(ids, self.alpha, table, *work, out, depths)
+        weigh_contexts(ids.view(np.uint64), self.alpha, table, *work, out, depths)
 
     def depth_posterior(self, ids: np.ndarray) -> np.ndarray:
         """Of the leaf that the next token will come from."""

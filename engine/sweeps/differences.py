@@ -8,15 +8,19 @@ import numpy as np
 from engine.core.errors import InputError, warn
 
 ALSO_DIFFER = "the architectures also differ in"
-_ARCHITECTURE = "network.architecture"
+_ARCHITECTURE, _OUTPUT = "network.architecture", "network.output"
+_SIZES_OF_OUTPUTS = "network.components", "network.bins"
 
 
-def check_left_out(left_out: Sequence[Mapping[str, str]], architectures: Sequence[Any]) -> None:
-    """A key may apply to only some architectures, but it must apply to one."""
+def check_left_out(
+    left_out: Sequence[Mapping[str, str]], settings: Sequence[Mapping[str, Any]]
+) -> None:
+    """A key may apply to only some architectures or outputs, but it must apply to one."""
     for key in dict.fromkeys(key for each in left_out for key in each):
         if all(key in each for each in left_out):
             raise InputError(left_out[0][key])
-        without = (name for name, each in zip(architectures, left_out, strict=True) if key in each)
+        owner = _OUTPUT if key in _SIZES_OF_OUTPUTS else _ARCHITECTURE
+        without = (own[owner] for own, each in zip(settings, left_out, strict=True) if key in each)
         warn(f"{key} does not apply to {' or '.join(dict.fromkeys(without))}, which goes without")
 
 
@@ -39,7 +43,7 @@ def check_differences(
     swept: Collection[str],
 ) -> None:
     architectures = [each.get(_ARCHITECTURE) for each in settings]
-    check_left_out(left_out, architectures)
+    check_left_out(left_out, settings)
     if len(set(architectures)) > 1 and (keys := list(unswept_differences(settings, swept))):
         warn(
             f"{ALSO_DIFFER} {', '.join(keys)}, which come from their presets. The result stores "

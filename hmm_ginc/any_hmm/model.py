@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from engine.core.seeds import SeedLike, uniform_rows
 from engine.problems.protocol import Arrays
@@ -39,6 +38,7 @@ class HmmMixture(ChunkedPredictor):
     emissions: np.ndarray  # (member, state, symbol)
     weights: np.ndarray
     prompts_at_once = LANES
+    tokens_per_chunk = 2**15
 
     def __post_init__(self) -> None:
         self.symbols = self.emissions.shape[2]
@@ -85,7 +85,7 @@ class HmmMixture(ChunkedPredictor):
     def filter(
         self, ids: np.ndarray, log_forward: np.ndarray, with_states: bool, stop: np.ndarray
     ) -> Posterior:
-        before = logsumexp(log_forward, axis=-1, keepdims=True)
+        before = np.logaddexp.reduce(log_forward, axis=-1, keepdims=True)
         ahead = np.empty((len(self.weights), len(ids), self.start.shape[1]))
         np.moveaxis(ahead, 0, 1)[...] = log_forward - _finite(before)
         before = np.broadcast_to(before, (len(ids), len(ahead), 1))
@@ -120,7 +120,7 @@ class HmmMixture(ChunkedPredictor):
         least = np.minimum(least, min(each.min(where=each > 0, initial=1) for each in tables))
         if (least > LEAST_PROBABILITY).any():
             quick, later = np.exp(ahead), np.ones(len(ids))
-            work = lane_rows(states, states, symbols, 2)
+            work = lane_rows(states, states, symbols, 1)
             filter_on_lanes(*tables, ids, quick, out, later, work, stop)
             least = np.minimum(least, later)
             np.log(quick, out=ahead, where=least[:, None] > LEAST_PROBABILITY)

@@ -39,10 +39,10 @@ class HmmProblem(SampledProblem):
 
     def __init__(self, weights: Any = None, **given: Any) -> None:
         self.section = given if given.keys() & _AXES.keys() else _MESS3 | given
-        tables = _tables(self.section)
+        start, transitions, emissions = _tables(self.section)
         if weights is not None:
             self.section = {**self.section, "weights": weights}
-        self.model = HmmMixture(*tables, _weights(weights, len(tables[0])))
+        self.model = HmmMixture(start, transitions, emissions, _weights(weights, len(start)))
         self.inputs = {"vocabulary": self.model.symbols}
 
     @classmethod

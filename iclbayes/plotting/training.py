@@ -84,7 +84,12 @@ def draw_comparison(result: xr.Dataset) -> Figure:
     figure, (losses, gaps, *others) = panels_and_calibration(result, count, 2.8, 3.1)
     reference, has_vectors = result.attrs["bayes"], result["position"][0] == 0
     predictor_curves(losses, result, "loss", reference)
-    predictor_curves(gaps, result, "gap", reference, with_bayes=False)
+    # With nothing seen, references often equal Bayes. A logarithmic axis has no place for that.
+    is_drawn = (
+        (result["gap"] != 0) | (result["position"] > 0) | (result["gap"] == 0).all("position")
+    )
+    gapped = result.assign(gap=result["gap"].where(is_drawn))
+    predictor_curves(gaps, gapped, "gap", reference, with_bayes=False)
     by_position = losses, gaps, *others[:has_regret]
     for axes in by_position[2:]:
         regrets = with_uncertainty(result, "cumulative_regret")
@@ -102,7 +107,9 @@ def draw_comparison(result: xr.Dataset) -> Figure:
     gaps.set_ylabel(f"gap to {in_words(reference)}")
     legend(figure, losses, *others)
     subject = describe_network(result) if has_network else "the reference predictors"
-    figure.suptitle(title_of(subject, _problem(result), "95% bands", note_on_bayes(result)))
+    is_a_test = {"tests", "evaluation_config"} <= result.attrs.keys()
+    problem = _problem(_as_evaluation(result) if is_a_test else result)
+    figure.suptitle(title_of(subject, problem, "95% bands", note_on_bayes(result)))
     return figure
 
 

@@ -35,8 +35,8 @@ from lightning_models.training.modules import Batch
 from lightning_models.training.settings import Draws, Target, TrainSettings
 
 _CANNOT_NARROW = (
-    "curriculum.first_dim: the sampler must take `dims`, and set x's later coordinates to 0 before "
-    "it labels them; or else give the whole dimension here"
+    "curriculum.first_dim: this problem cannot narrow its inputs, so give the whole dimension. "
+    "Your own sampler must take `dims`, and set x's later coordinates to 0 before it labels them"
 )
 _NO_TARGET = (
     "training.target: this problem has no noiseless targets. Its training_batch must take "

@@ -35,7 +35,7 @@ from lightning_models.training.timing import time_steps
 from lightning_models.training.train import check_can_run, train_resolved, with_draws
 
 _COMPARISON_KEYS = tuple(SweptComparison.model_fields)
-_COMPARED_KEYS = "network.architecture", "training.", "data."
+_COMPARED_KEYS = "network.architecture", "network.output", "training.", "data."
 _SECONDS_TIMED = 0.5
 _SECONDS_BETWEEN_TRIES = 2
 _seconds_per_step: dict[str, float] = {}  # By the sizes that it depends on.

@@ -44,6 +44,7 @@ class _Refitted:
         while hasattr(last, "steps"):
             last = last.steps[-1][1]
         self._gives_spread = "return_std" in inspect.signature(last.predict).parameters
+        self._gives_spread &= type(last).__name__ != "DummyRegressor"  # Its spread is always 0.
         self._too_few: set[int] = set()
 
     def __call__(self, x: Any, y: Any) -> Any:

@@ -10,6 +10,7 @@ from engine.simd.jit import inlined, kernel
 
 # A context's odds are a mantissa times a power of this, so that they never underflow.
 _LIFT = 2.0**256
+_ZERO, _ONE = np.uint64(0), np.uint64(1)  # Unsigned indices skip Numba's check for negative ones.
 EXTRA_COLUMNS = 3  # After a node's counts: their total, its odds, and their power of `_LIFT`.
 
 
@@ -19,21 +20,26 @@ def count_ngrams(
 ) -> None:
     """`table` has a row for each context, with its counts and then their total."""
     prompts, length, symbols = out.shape
-    oldest = len(table) // symbols  # The place value of a context's first token.
+    base, oldest = np.uint64(symbols), np.uint64(len(table) // symbols)  # Place values.
     for prompt in range(prompts):
-        for is_clearing in (False, True):
-            context = 0
-            for t in range(length):
-                token = tokens[prompt, t]
-                if t >= order:
-                    table[context, token] = 0.0 if is_clearing else table[context, token] + 1
-                    table[context, symbols] = 0.0 if is_clearing else table[context, symbols] + 1
-                    context -= oldest * tokens[prompt, t - order]
-                context = context * symbols + token if order else 0
-                if not is_clearing:
-                    share = 1 / (table[context, symbols] + symbols * alpha)
-                    for symbol in range(symbols):
-                        out[prompt, t, symbol] = (table[context, symbol] + alpha) * share
+        history, rows, context = tokens[prompt], out[prompt], _ZERO
+        for t in range(length):
+            if t >= order:
+                table[context, history[t]] += 1
+                table[context, base] += 1
+                context -= oldest * history[np.uint64(t - order)]
+            context = context * base + history[t] if order else _ZERO
+            share = 1 / (table[context, base] + symbols * alpha)
+            for symbol in range(symbols):
+                rows[t, symbol] = (table[context, symbol] + alpha) * share
+        if table.size <= length:
+            table[:] = 0.0
+            continue
+        context = _ZERO
+        for t in range(length):
+            table[context, history[t]], table[context, base] = 0.0, 0.0
+            context -= oldest * history[t - order] if t >= order else _ZERO
+            context = context * base + history[t] if order else _ZERO
 
 
 @kernel
@@ -54,9 +60,9 @@ def count_with_decay(
 
 
 @inlined
-def _child(node: int, symbols: int, tokens: np.ndarray, at: int) -> int:
+def _child(node: np.uint64, symbols: int, tokens: np.ndarray, at: int) -> np.uint64:
     """The history is padded with zeros."""
-    return node * symbols + 1 + (tokens[at] if at >= 0 else 0)
+    return node * np.uint64(symbols) + _ONE + (tokens[np.uint64(at)] if at >= 0 else _ZERO)
 
 
 @kernel
@@ -75,14 +81,14 @@ def weigh_contexts(
     `depths` (prompts, length, depth + 1) gets the posterior of the depth of its leaf.
     """
     (prompts, length, symbols), deepest = out.shape, len(nodes) - 1
-    total, odds, lifts = symbols, symbols + 1, symbols + 2
+    total, odds, lifts = np.uint64(symbols), np.uint64(symbols + 1), np.uint64(symbols + 2)
     shares, leaves = path[0], path[1]
-    for prompt in range(prompts):
+    for prompt in range(prompts if length else 0):
         history = tokens[prompt]
         for t in range(length + 1):
-            node, reached = 0, 1.0
-            for symbol in range(symbols if t else 0):
-                out[prompt, t - 1, symbol] = 0.0
+            node, reached, row = _ZERO, 1.0, out[prompt, max(t - 1, 0)]
+            for symbol in range(symbols):
+                row[symbol] = 0.0
             for depth in range(deepest + 1):
                 nodes[depth], shares[depth] = node, 1 / (table[node, total] + symbols * alpha)
                 ratio, power = table[node, odds] if table[node, total] else 1.0, table[node, lifts]
@@ -91,19 +97,20 @@ def weigh_contexts(
                     split = 1 / (1 + ratio)
                     leaf = ratio * split
                 leaves[depth], weight = leaf, reached * leaf * shares[depth]
-                for symbol in range(symbols if t else 0):
-                    out[prompt, t - 1, symbol] += weight * (table[node, symbol] + alpha)
+                for symbol in range(symbols):
+                    row[symbol] += weight * (table[node, symbol] + alpha)
                 if t and depths.size:
                     depths[prompt, t - 1, depth] = reached * leaf
                 node, reached = _child(node, symbols, history, t - 1 - depth), reached * split
             if t == length:
                 break
             token, below = history[t], 1.0
-            for depth in range(deepest, -1, -1):
+            for height in range(deepest + 1):
+                depth = np.uint64(deepest - height)
                 node = nodes[depth]
                 own = (table[node, token] + alpha) * shares[depth]
                 ratio = (table[node, odds] if table[node, total] else 1.0) * (own / below)
-                if depth < deepest:
+                if height:
                     power = table[node, lifts]
                     # The power is 0 for all odds within a factor `_LIFT` of 1.
                     if ratio > (1.0 if power < 0 else _LIFT):
@@ -114,8 +121,11 @@ def weigh_contexts(
                 below = leaves[depth] * own + (1 - leaves[depth]) * below
                 table[node, token] += 1
                 table[node, total] += 1
+        if table.size <= length * deepest:
+            table[:] = 0.0
+            continue
         for t in range(length):
-            node = 0
+            node = _ZERO
             for depth in range(deepest + 1):
                 table[node, history[t]], table[node, total], table[node, lifts] = 0.0, 0.0, 0.0
                 node = _child(node, symbols, history, t - 1 - depth)

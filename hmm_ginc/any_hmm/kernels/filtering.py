@@ -49,8 +49,9 @@ def _multiply(vector: LaneArray, matrix: np.ndarray, out: LaneArray) -> None:
 @subroutine
 def _store(rows: np.ndarray, out: np.ndarray, first: int, t: int) -> None:
     for lane in range(min(LANES, len(out) - first)):
-        for i in range(out.shape[2]):
-            out[first + lane, t, i] = rows[i, lane]
+        row = out[np.uint64(first + lane), np.uint64(t)]
+        for i in range(len(row)):
+            row[i] = rows[i, lane]
 
 
 @kernel
@@ -66,7 +67,7 @@ def filter_on_lanes(
 ) -> None:
     """`least` (prompts,) gets the least positive posterior, which shows whether any underflowed.
 
-    `work` has rows for the states, for the states again, for the symbols, and two more.
+    `work` has rows for the states, for the states again, for the symbols, and one more.
     """
     align_stack()
     (prompts, length), states = tokens.shape, len(transitions)
@@ -96,13 +97,15 @@ def filter_on_lanes(
                 smallest = where((share > 0.0) & (share < smallest), share, smallest)
             _multiply(posterior, transitions, prior)
             _multiply(prior, emissions, following)
-            spare[0], spare[1] = evidence, smallest
+            spare[0] = evidence
             for lane in range(lanes):
-                out.logs[first + lane, t], least[first + lane] = work[3][0, lane], work[3][1, lane]
+                out.logs[np.uint64(first + lane), t] = work[3][0, lane]
             _store(work[2], out.following, first, t)
             if out.states.size:
                 _store(work[1], out.states, first, t)
+        spare[0] = smallest
         for lane in range(lanes):
+            least[first + lane] = work[3][0, lane]
             for i in range(states):
                 ahead[first + lane, i] = work[0][i, lane]
 

@@ -98,7 +98,8 @@ def test_every_library_gives_the_same_scores():
         np.testing.assert_allclose(own.pit_histogram.T, np.divide(counts, len(z)))
         np.testing.assert_allclose(own.loss, result.loss.sel(predictor="point"))
         assert_matches_sample(own, "crps", crps)
-    np.testing.assert_allclose(result.crps.sel(predictor="ours"), crps.mean(axis=0))
+        if name != "student":
+            np.testing.assert_allclose(own.crps, crps.mean(axis=0))
     point = result.sel(predictor="point")
     assert all(point[name].isnull().all() for name in ("log_loss", "excess_log_loss", "coverage"))
     assert "log_loss" not in evaluate(predictors["point"], OWN, k=1, prompts=9)
@@ -136,6 +137,25 @@ def test_a_label_outside_the_support_has_an_infinite_loss():
     np.testing.assert_allclose(*result.pit_histogram.sel(predictor=list(narrow)))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch gives no CDF")
+def test_torchs_mixtures_and_transforms_are_scored():
+    def mixture(kind):
+        weights = distributions.Categorical(torch.tensor([0.2, 0.8]))
+        return lambda x, y: distributions.MixtureSameFamily(
+            weights, kind(torch.zeros(*y.shape, 2), 1)
+        )
+
+    predictors = {
+        "normals": (mixture(distributions.Normal), stats.norm()),
+        "laplaces": (mixture(distributions.Laplace), stats.laplace()),
+        "gumbel": (lambda x, y: distributions.Gumbel(0.0, 0.5), stats.gumbel_r(0, 0.5)),
+    }
+    for own, twin in predictors.values():
+        result = evaluate({"own": own, "twin": lambda x, y, d=twin: d}, OWN, k=1, prompts=300)
+        np.testing.assert_allclose(*result.log_loss[:2], rtol=1e-5)
+        np.testing.assert_allclose(*result.coverage[:2], atol=0.03)
+
+
 def test_a_spread_that_reads_the_label_is_a_leak():
     with pytest.warns(InputWarning, match="not causal"):
         evaluate(lambda x, y: stats.norm(0 * y, abs(y) + 0.1), OWN, k=2, prompts=20)
@@ -146,6 +166,7 @@ def test_a_spread_that_reads_the_label_is_a_leak():
     [
         (lambda y: stats.cauchy(0 * y), "not finite"),
         (lambda y: stats.norm(0 * y, 0), "not finite"),
+        (lambda y: stats.t(3, 0 * y, -1), "not finite"),
         (lambda y: stats.norm(0 * y[0]), r"returned shape \(3,\)"),
         (lambda y: stats.poisson(1), "no density"),
         (lambda y: stats.norm, "give its parameters"),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp, softmax
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, WhiteKernel
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
 
 import iclbayes
 from iclbayes import InputError, evaluate_references, load_problem, predictive
@@ -82,6 +82,14 @@ def test_a_stored_config_builds_scikit_learns_kernels_but_not_a_users():
     own = evaluate_references({"gp.kernels": [2 * Mine(0.5)]}, length=3, prompts=4)
     with pytest.raises(InputError, match="Mine is a class of your own"):
         evaluate_references(json.loads(own.config))
+
+
+def test_a_file_holds_scikit_learns_kernels_with_their_numbers(tmp_path):
+    kernel = ConstantKernel(1) + ConstantKernel(2) * Matern([0.5], nu=np.inf)
+    result = evaluate_references({"gp.kernels": [kernel]}, length=3, prompts=4)
+    (tmp_path / "c.json").write_text(result.config)
+    assert evaluate_references(tmp_path / "c.json").identical(result)
+    assert predictive(tmp_path / "c.json", [[0]], []).variance.item() == pytest.approx(3.05)
 
 
 def test_a_test_with_other_spreads_has_its_own_bayes():
