@@ -40,6 +40,8 @@ from hmm_ginc.validation import validation_documents
 class GincProblem(GincConfig):
     """Training draws fresh documents, or with `training.epochs` uses the dataset's own."""
 
+    why_not_exchangeable = "each hidden state depends on the one before it"
+
     folder: str | None = None  # The dataset's folder, if it was loaded from one.
 
     @property

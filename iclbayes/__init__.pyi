@@ -53,6 +53,7 @@ from iclbayes.averages.seeds import seed_dimensions as seed_dimensions
 from iclbayes.averages.summary_table import table as table
 from iclbayes.catalogue import preset_config as preset_config
 from iclbayes.catalogue import presets as presets
+from iclbayes.coherence_tests import coherence as coherence
 from iclbayes.data_modules import GincData as GincData
 from iclbayes.data_modules import RegressionData as RegressionData
 from iclbayes.distributions import predictive as predictive
@@ -69,6 +70,7 @@ from iclbayes.saving import save_result as save_result
 from iclbayes.sweeps import plan_sweep as plan_sweep
 from iclbayes.sweeps import sweep as sweep
 from lightning_models.analysis.language.experiment import lm as lm
+from lightning_models.analysis.language.words import text_predictor as text_predictor
 from lightning_models.networks.adapters import ginc_predictor as ginc_predictor
 from lightning_models.networks.adapters import regression_predictor as regression_predictor
 from lightning_models.networks.adapters import token_predictor as token_predictor

@@ -188,6 +188,13 @@ KINDS = {
         "networks:print_probes",
         "probes:draw",
     ),
+    "coherence": ResultKind(
+        ("predictor", "symbol", "against", "prompt", "rollout", "parameter"),
+        "order_spread",
+        "coherence:print_coherence",
+        "coherence:draw",
+        TableLayout(as_columns=("symbol", "against"), left_out=("rollout",)),
+    ),
     "language-model": ResultKind(
         ("k", "prompt", "label"),
         "retrieval_error",

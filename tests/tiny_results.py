@@ -211,6 +211,9 @@ LATER_RESULTS = {
     "comparison of sequences": lambda: iclbayes.compare(
         _network(3), problem="mess3", length=5, prompts=30
     ),
+    "coherence": lambda: iclbayes.coherence(
+        _network(3), URNS, length=3, prompts=6, rollouts=5, rollout_length=2
+    ),
     "hmm-inference": lambda: iclbayes.hmm_infer("mess3", [[0, 1, 1], [2, 2, 0]]),
     "posterior prompts": lambda: iclbayes.posterior(None, [np.eye(3)] * 2, [[1, 2], [0, -1]]),
     "posterior prediction": _prediction,

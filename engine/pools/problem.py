@@ -88,6 +88,8 @@ class PoolProblem:
 
 
 class MarkovProblem(PoolProblem):
+    why_not_exchangeable = "each token of a chain depends on the one before it"
+
     @property
     def transitions(self) -> np.ndarray:
         return self.config.pool.rows
@@ -98,6 +100,15 @@ class MarkovProblem(PoolProblem):
 
 
 class UrnProblem(PoolProblem):
+    is_exchangeable = True
+
+    def sample_posterior(
+        self, examples: Arrays, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draws of the urn, given one prompt's tokens."""
+        weights = self.config.pool.posterior(examples["tokens"][None])[0, -1]
+        return self.probabilities[rng.choice(len(weights), count, p=weights)]
+
     @property
     def probabilities(self) -> np.ndarray:
         return self.config.pool.rows[:, 0]

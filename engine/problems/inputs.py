@@ -69,9 +69,9 @@ class Vectors:
         if is_ours(predictor) and hasattr(predictor, "predict_last"):  # It fits each k anew.
             answers, columns = (predictor.predict_last(*each) for each in prefixes), np.array([-1])
         elif query is x:
-            answers = [self._call(name, predictor, x, y)]
+            answers = [self.call(name, predictor, x, y)]
         else:  # Such a query cannot serve as the next example, so each k needs its own call.
-            answers, columns = (self._call(name, predictor, *p) for p in prefixes), np.array([-1])
+            answers, columns = (self.call(name, predictor, *p) for p in prefixes), np.array([-1])
         parts = [
             _read(each, columns, None if observed is None else observed[:, i : i + len(columns)])
             for i, each in enumerate(answers)
@@ -89,7 +89,7 @@ class Vectors:
             raise InputError(f"predictor {name!r}: returned {what} at k = {first}")
         return found[0], scores
 
-    def _call(
+    def call(
         self, name: str, predictor: Any, x: np.ndarray, y: np.ndarray
     ) -> np.ndarray | Scorable:
         place = f"predictor {name!r}"
@@ -106,7 +106,7 @@ class Vectors:
         ks = np.arange(y.shape[1]) if positions is None else positions
 
         def predict(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-            found = self._call(name, predictor, inputs, labels)
+            found = self.call(name, predictor, inputs, labels)
             if not isinstance(found, Scorable):
                 return found
             # A distribution may leak through its spread alone.
@@ -222,7 +222,7 @@ def warn_of_a_leak(
     inputs: Inputs, name: str, predictor: Any, prompts: Arrays, positions: np.ndarray | None = None
 ) -> bool:
     """Warn, and return True, if a predictor reads entries that should be hidden from it."""
-    if is_ours(predictor):  # The tests check that those are causal.
+    if is_ours(predictor) or hasattr(predictor, "wording"):  # Our tests check those.
         return False
     if (position := inputs.first_leak(name, predictor, prompts, positions)) is None:
         return False

@@ -117,6 +117,19 @@ def predict(prior: PriorLike, table: PathLike) -> xr.Dataset:
     return _dataset(model, {name: a[0] for name, a in arrays.items()}, (), np.array(len(y)))
 
 
+def draw_w(
+    prior: Prior, x: np.ndarray, y: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws (count, d) from the posterior after the examples x (k, d) and y (k,), with no query."""
+    (state,) = deque(_update_by_example(prior, x[None], y[None]), maxlen=1)
+    log_c_mu = reweight_and_shift(prior, x.sum(axis=0), np.array(len(x)))[0]
+    weights = normalised(np.log(prior.weights) + log_c_mu + state.log_c[0])
+    chosen = rng.choice(prior.components, count, p=weights)
+    roots = state.root[0, chosen if len(prior.w_roots) > 1 else 0]
+    scatter = roots @ rng.standard_normal((count, roots.shape[-1], 1))
+    return np.asarray(state.shifted_w[0, chosen] + scatter[..., 0])
+
+
 def _dataset(
     prior: Prior, arrays: dict[str, np.ndarray], leading: tuple[str, ...], k: np.ndarray
 ) -> xr.Dataset:

@@ -28,7 +28,7 @@ from engine.regression.config.settings import RiskSettings
 from engine.regression.config.training_presets import TRAINING_PRESETS
 from engine.regression.evaluate import DEFAULT_PROMPTS, evaluate_regression
 from engine.regression.model import Prior
-from engine.regression.posterior import posterior
+from engine.regression.posterior import draw_w, posterior
 from engine.regression.predictors.references import Predictor, baselines, bayes_predictor
 from engine.regression.prompts.own_prompts import with_own_prompts
 from engine.regression.prompts.prompt_set import regression_prompts
@@ -52,6 +52,12 @@ class RegressionProblem(RiskConfig):
     @property
     def inputs(self) -> dict[str, int]:
         return {"dim": self.prior.dim}
+
+    is_exchangeable = True
+
+    @property
+    def inputs_reveal_task(self) -> bool:
+        return bool((self.prior.mu != self.prior.mu[0]).any())
 
     @property
     def evaluation_prompts(self) -> int:
@@ -95,6 +101,12 @@ class RegressionProblem(RiskConfig):
         weights = found["posterior_weight"].values
         mean = np.einsum("ptm,ptmd->ptd", weights, found["shifted_w"].values)
         return {"component": weights, "w": mean}
+
+    def sample_posterior(
+        self, examples: Arrays, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draws of w, given one prompt's x (k, d) and y (k,)."""
+        return draw_w(self.prior, examples["x"], examples["y"], count, rng)
 
     def test_prompts(self, count: int, length: int, seed: int) -> PromptSet:
         """The task's prompts, for when this is another problem's test."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from engine.core.config.documents import to_json
 from engine.core.errors import InputError
 from engine.core.io.results import renamed_mean
 from engine.core.moments import combine
 from engine.core.progress import progress_bar
-from engine.distributions.base import LabelScores
 from engine.problems.inputs import Vectors, warn_of_a_leak
 from engine.problems.protocol import Arrays
 from engine.scoring.metrics import METRICS, Metric
@@ -40,7 +40,15 @@ def score(
         for name, predictor in predictors.items()
         if warn_of_a_leak(inputs, name, predictor, firsts[0].prompts, positions)
     ]
-    return joined(prompt_sets, parts), leaking
+    result = joined(prompt_sets, parts)
+    if worded := _worded(predictors):
+        result.attrs["wording"] = to_json({name: each.wording for name, each in worded.items()})
+    return result, leaking
+
+
+def _worded(predictors: Mapping[str, Any]) -> dict[str, Any]:
+    """The language models that read tokens as words."""
+    return {name: each for name, each in predictors.items() if hasattr(each, "wording")}
 
 
 def score_batches(
@@ -51,19 +59,19 @@ def score_batches(
     metrics: Sequence[Metric] = METRICS,
     advance: Callable[[float], None] = lambda amount: None,
 ) -> xr.Dataset:
-    wants_scores = any(each.needs_distributions for each in metrics)
+    wants_details = any(each.needs_details for each in metrics)
     answered = (
-        (batch, *_answers(prompt_set, batch, predictors, bayes, wants_scores)) for batch in batches
+        (batch, *_answers(prompt_set, batch, predictors, bayes, wants_details)) for batch in batches
     )
     first = next(answered)
-    metrics = [each for each in metrics if first[2] or not each.needs_distributions]
+    metrics = [each for each in metrics if first[2] or not each.needs_details]
     scorer = Scorer(prompt_set, first[0], predictors, bayes, metrics)
 
     def tallies() -> Iterator[Tally]:
-        for batch, predictions, scores in itertools.chain([first], answered):
-            for name in scores.keys() ^ first[2].keys():
+        for batch, predictions, details in itertools.chain([first], answered):
+            for name in details.keys() ^ first[2].keys():
                 raise InputError(f"predictor {name!r}: has distributions for only some batches")
-            yield scorer.tally(batch, predictions, scores)
+            yield scorer.tally(batch, predictions, details)
             advance(len(batch.observed))
 
     # A predictor that rules out a token has an infinite loss, whose moments are not numbers.
@@ -76,12 +84,14 @@ def _answers(
     batch: Batch,
     predictors: Mapping[str, Any],
     bayes: str,
-    wants_scores: bool,
-) -> tuple[Arrays, dict[str, LabelScores]]:
-    """Every predictor's predictions, and the scores of those that give distributions."""
+    wants_details: bool,
+) -> tuple[Arrays, dict[str, Any]]:
+    """Every predictor's predictions, and the details of those that give any."""
     inputs = prompt_set.inputs
-    if not (wants_scores and isinstance(inputs, Vectors)):
-        return {n: predict(prompt_set, batch, n, p) for n, p in predictors.items()}, {}
+    if not (wants_details and isinstance(inputs, Vectors)):
+        predictions = {n: predict(prompt_set, batch, n, p) for n, p in predictors.items()}
+        worded = _worded(predictors) if wants_details else {}
+        return predictions, {n: p.elsewhere(batch.prompts["tokens"]) for n, p in worded.items()}
     asked = batch.prompts, prompt_set.positions, batch.observed
     answers = {name: inputs.answer(name, each, *asked) for name, each in predictors.items()}
     scores = {name: own for name, (_, own) in answers.items() if own}

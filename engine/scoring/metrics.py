@@ -25,7 +25,9 @@ class Answers:
     own: np.ndarray
     bayes: np.ndarray
     everyones: Mapping[str, np.ndarray]
-    scores: LabelScores | None = None  # If it gave distributions, whose means `own` holds.
+    # What only some predictors give: the `LabelScores` of distributions, whose means `own` holds;
+    # or a language model's probability of other words.
+    details: Any = None
 
     @cached_property
     def kl_both_ways(self) -> np.ndarray:
@@ -47,7 +49,7 @@ class Metric(NamedTuple):
     is_pairwise: bool = False  # Its values are by (row, other predictor, position).
     is_count: bool = False  # It is summed over the prompts, and has no error or mean.
     has_mean: bool = True  # Whether a mean over positions says anything.
-    needs_distributions: bool = False
+    needs_details: bool = False  # Then it is left out unless some predictor gives them.
     axis: tuple[str, np.ndarray] | None = None  # The name and labels of an axis before position.
     # The usual rule is for values that are never negative.
     is_unreliable: Callable[[Moments], np.ndarray] = unreliable_mean
@@ -85,9 +87,9 @@ def _of_distributions(
     name: str, long_name: str, values: Callable[[LabelScores], np.ndarray], **options: Any
 ) -> Metric:
     def if_any(answers: Answers) -> np.ndarray | None:
-        return None if answers.scores is None else values(answers.scores)
+        return None if answers.details is None else values(answers.details)
 
-    return Metric(name, long_name, if_any, Vectors, needs_distributions=True, **options)
+    return Metric(name, long_name, if_any, Vectors, needs_details=True, **options)
 
 
 def _is_impossible(answers: Answers) -> np.ndarray:
@@ -191,6 +193,13 @@ METRICS = (
         Tokens,
         "truth",
         has_mean=False,
+    ),
+    Metric(
+        "elsewhere",
+        "probability that a language model gave to none of the words",
+        lambda answers: answers.details,
+        Tokens,
+        needs_details=True,
     ),
     Metric(
         "impossible",

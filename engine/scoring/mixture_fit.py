@@ -33,7 +33,7 @@ _RESAMPLES = 400
 _COINCIDENT = 1e-4
 _ROUNDING = 1e-18  # They also coincide if it is below this share of their mean square.
 # A floor on the variance of probabilities, since Bayes is constant on a pool of one urn.
-_MIN_VARIANCE = 1e-4
+MIN_VARIANCE = 1e-4
 
 
 def prompts_to_fit(prompts: int, entries_each: int) -> int:
@@ -131,9 +131,9 @@ class MixtureFit:
             (fitted,) = _nearest_mixtures(grams[1 - half :: 2].sum(axis=0, keepdims=True))
             residuals[half::2] = np.maximum(grams[half::2] @ fitted @ fitted, 0)
         floor = 1e-12 * np.square(own).sum(axis=(1, 2))  # Constant predictions have no variance.
-        floor += (predictions.ndim == 3) * _MIN_VARIANCE * self._positions
-        unexplained, error = _ratio(residuals, self._variations(own) + floor)
-        residual, residual_error = _ratio(residuals, self._positions)
+        floor += (predictions.ndim == 3) * MIN_VARIANCE * self._positions
+        unexplained, error = ratio_of_means(residuals, self._variations(own) + floor)
+        residual, residual_error = ratio_of_means(residuals, self._positions)
         result = xr.Dataset(
             {
                 "mixture_weight": ("reference", weights),
@@ -212,7 +212,7 @@ def _nearest_mixtures(grams: np.ndarray) -> np.ndarray:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
+def ratio_of_means(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
     """The ratio of two means over prompts, and its standard error by the delta method."""
     if not below.any():
         return (np.inf if above.any() else 0.0), 0.0

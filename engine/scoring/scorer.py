@@ -11,7 +11,6 @@ import numpy as np
 import xarray as xr
 
 from engine.core.moments import Moments
-from engine.distributions.base import LabelScores
 from engine.problems.inputs import Vectors
 from engine.problems.protocol import Arrays
 from engine.scoring.calibration import OWN_PRIOR, OWN_PRIOR_LONG_NAME
@@ -67,10 +66,10 @@ class Scorer:
         in_the_mean = declared[:, self.in_means].any(axis=1, keepdims=True)
         self._has_infinite_variance = np.hstack([declared, in_the_mean])
 
-    def tally(self, batch: Batch, predictions: Arrays, scores: Mapping[str, LabelScores]) -> Tally:
+    def tally(self, batch: Batch, predictions: Arrays, details: Mapping[str, Any]) -> Tally:
         inputs, bayes = self.prompt_set.inputs, predictions[self.bayes]
         answers = {
-            name: Answers(inputs, batch, predictions[name], bayes, predictions, scores.get(name))
+            name: Answers(inputs, batch, predictions[name], bayes, predictions, details.get(name))
             for name in self.names
         }
         tally = Tally({name: self._moments(values) for name, values in batch.statistics.items()})
@@ -134,7 +133,7 @@ class Scorer:
 
         coordinates = {"predictor": self.names, dim: self.prompt_set.positions}
         coordinates.update(metric.axis for metric in self.metrics if metric.axis)
-        if any(metric.needs_distributions for metric in self.metrics):
+        if "log_loss" in tally:
             variables[OWN_PRIOR] = (), self.prompt_set.on_own_prior
         if any(metric.is_pairwise for metric in self.metrics):
             coordinates["other"] = self.names
@@ -171,14 +170,14 @@ class Scorer:
                 flags[name][..., :-1] |= foreseen
         for metric in (each for each in self.metrics if not each.inherits_from):
             is_scored = ~np.isnan(tally[metric.name].largest)
-            if metric.needs_distributions:
+            if metric.needs_details:
                 flags[metric.name] = metric.is_unreliable(tally[metric.name])
             else:
                 flags[metric.name] |= self._has_infinite_variance & is_scored
             if metric.excess:
                 own = flags[metric.name]
                 flags[metric.excess] = inherited(own, own[bayes], is_same[bayes])
-                if metric.needs_distributions:
+                if metric.needs_details:
                     flags[metric.excess] |= metric.is_unreliable(tally[metric.excess])
                     flags[metric.excess] &= is_scored & is_scored[bayes]
         for metric in (each for each in self.metrics if each.inherits_from):

@@ -32,6 +32,7 @@ _TOKENS_TO_FIT = 2**18
 
 class _Source(SampledProblem):
     _kind: int
+    why_not_exchangeable = "its tokens depend on the latest ones. A fresh urn is ngram.order: 0"
 
     def __init__(self, symbols: int, alpha: float, **own: Any) -> None:
         self.symbols, self.alpha = symbols, alpha
@@ -44,6 +45,19 @@ class _Source(SampledProblem):
                 f"needs a table of {symbols}^{self.depth + 1} = {entries:.3g} counts; the limit is "
                 f"{MAX_TABLE_ENTRIES:,}",
             )
+
+    @property
+    def is_exchangeable(self) -> bool:
+        """Whether it is one fresh urn for the whole sequence."""
+        return not self.depth and not self.hazard
+
+    def sample_posterior(
+        self, examples: Arrays, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draws of that urn, given one prompt's tokens."""
+        return rng.dirichlet(
+            np.bincount(examples["tokens"], None, self.symbols) + self.alpha, count
+        )
 
     def draw_rows(self, seed: SeedLike, rows: range, length: int) -> Arrays:
         seeds = (uniform_rows(seed, rows, 1)[:, 0] * 2**53).astype(np.uint64)

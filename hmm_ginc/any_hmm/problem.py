@@ -36,6 +36,7 @@ class HmmProblem(SampledProblem):
     """Each sequence comes from one member, chosen by the weights."""
 
     name, schema, rules = "hmm", HmmConfig, MergeRules(outdated=_outdated)
+    why_not_exchangeable = "each hidden state depends on the one before it"
 
     def __init__(self, weights: Any = None, **given: Any) -> None:
         self.section = given if given.keys() & _AXES.keys() else _MESS3 | given

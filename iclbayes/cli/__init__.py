@@ -35,7 +35,7 @@ def _add_commands(group: typer.Typer, *commands: Callable[..., None]) -> None:
 
 
 _add_commands(app, regression.risk, regression.predict, evaluation.evaluate, sweeps.sweep)
-_add_commands(app, training.train, training.compare, models.probe, models.lm)
+_add_commands(app, training.train, training.compare, models.probe, models.coherence, models.lm)
 _add_commands(
     app, general.summarize, general.plot, general.export, general.reproduce, general.presets
 )

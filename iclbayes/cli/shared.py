@@ -1,6 +1,7 @@
 """Options and output handling that several commands have in common."""
 
 import ctypes
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,8 @@ from iclbayes.reports.text import note
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -45,7 +48,7 @@ ExampleCounts = Annotated[
     str | None,
     option("SPEC", "Example counts: 0..127, or 0,1,16,1e9, or 'geomspace(1, 1e6, 20)'.", "--k"),
 ]
-Length = Annotated[str | None, option("N", "Chains and urns: the tokens in a prompt.")]
+Length = Annotated[str | None, option("N", "The tokens or pairs in a prompt.")]
 Prompts = Annotated[str | None, option("N", "Prompts to average.")]
 Precision = Annotated[str | None, option("REL", "Sample each k to this relative standard error.")]
 Tolerance = Annotated[
@@ -109,6 +112,14 @@ def given(**flags: str | bool | None) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value not in (None, False)}
 
 
+def texts(**flags: str | None) -> dict[str, Any]:
+    """The flags that were set, with their escapes for newlines and tabs replaced."""
+    return {
+        name: re.sub(r"\\([nt\\])", lambda match: _ESCAPES[match[1]], text)
+        for name, text in given(**flags).items()
+    }
+
+
 def assignments(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
     """The uses of a repeated flag that takes NAME=VALUE."""
     found: dict[str, str] = {}
@@ -129,8 +140,8 @@ def changed_config(config: str | None, changes: list[str] | None) -> Any:
     from engine.core.config.stack import ChangedConfig
     from engine.core.config.yaml_reader import parse_yaml
 
-    texts = assignments("--set", changes)
-    values = {key: parse_yaml(text, f"--set {key}")[0] for key, text in texts.items()}
+    typed = assignments("--set", changes)
+    values = {key: parse_yaml(text, f"--set {key}")[0] for key, text in typed.items()}
     return ChangedConfig(config, values)
 
 

@@ -23,6 +23,12 @@ Offset = Annotated[str | None, option("N", "A model's id of the problem's token 
 Vocabulary = Annotated[
     str | None, option("N", "The problem's number of tokens, to drop a model's padding.")
 ]
+Words = Annotated[
+    str | None, option("WORDS", "A language model's word for each token, such as heads,tails.")
+]
+Prefix = Annotated[str | None, option("TEXT", "What a prompt begins with; \\n is a newline.")]
+Separator = Annotated[str | None, option("TEXT", "What follows each example.")]
+Chat = Annotated[bool, switch("--chat", "Send the prefix as a user's message, in a chat.")]
 LastOnly = Annotated[bool, switch("--last-only", "Leave out the earlier checkpoints.")]
 
 
@@ -66,6 +72,10 @@ def compare(
     tests: shared.Tests = None,
     offset: Offset = None,
     vocabulary: Vocabulary = None,
+    words: Words = None,
+    prefix: Prefix = None,
+    separator: Separator = None,
+    chat: Chat = False,
     k: shared.ExampleCounts = None,
     task: Annotated[str | None, option("CONFIG", "Use this risk config's task.")] = None,
     kind: Kind = None,
@@ -82,6 +92,7 @@ def compare(
     flags = given(k=k, task=task, kind=kind, length=length, prompts=prompts, seed=seed)
     flags |= given(problem=problem, tests=tests, offset=offset, vocabulary=vocabulary)
     flags |= given(code=code, predictors=predictors, accelerator=accelerator, threads=threads)
+    flags |= given(words=words, chat=chat) | shared.texts(prefix=prefix, separator=separator)
     folder = runs if len(runs) > 1 else runs[0]
     compute = partial(iclbayes.compare, folder, checkpoints=not last_only, **flags)
     inputs = [*files_of_runs(runs), task, problem, code, tests]

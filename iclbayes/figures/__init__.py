@@ -24,6 +24,7 @@ FIGURES = {
     "linear-attention": "linear_attention",
     "induction-stages": "sequences",
     "belief-geometry": "sequences",
+    "coherence": "coherence",
 }
 THAT_TRAIN = (
     "transformer",
@@ -33,6 +34,7 @@ THAT_TRAIN = (
     "linear-attention",
     "induction-stages",
     "belief-geometry",
+    "coherence",
 )
 
 

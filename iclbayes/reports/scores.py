@@ -1,5 +1,6 @@
 """The reports of evaluations and comparisons, and the parts that every problem's have."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -39,6 +40,10 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
         note(f"Here {bayes} is that of the training prior, and matched is the test's own Bayes.")
     if "cumulative_regret" in result and "pool" not in result.coords:
         _print_regrets(result, labels)
+    for name, wording in json.loads(result.attrs.get("wording", "{}")).items():
+        if name in result["predictor"].values:
+            share = result["mean_elsewhere"].sel(predictor=name).mean().item()
+            note(f"{name} reads {wording['example']!r}, and puts about {share:.0%} on other words.")
     if "mean_crps" in result:
         _print_distributions(result, labels)
     if is_unfinished(result.attrs):

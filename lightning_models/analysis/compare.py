@@ -29,6 +29,10 @@ def compare(
     tests: Mapping[str, Any] | PathLike | None = None,
     offset: int | str | None = None,
     vocabulary: int | str | None = None,
+    words: str | Sequence[str] | None = None,
+    prefix: str | None = None,
+    separator: str | None = None,
+    chat: bool | None = None,
     k: Any = None,
     task: Any = None,
     data: Any = None,
@@ -70,6 +74,8 @@ def compare(
         For a token network of your own: its id of the problem's token 0, as in `token_predictor`.
     vocabulary : int, optional
         For one whose vocabulary is padded: the problem's number of tokens. Later ids are dropped.
+    words, prefix, separator, chat : optional
+        For a language model: its wording, as in `text_predictor`.
     k : int, str or sequence of int, optional
         For regression: the numbers of in-context examples. The default is the trained range.
     task : Task, mapping, str or path, optional
@@ -108,12 +114,13 @@ def compare(
     task = load_stack(task) if isinstance(task, str | os.PathLike) else task
     problem, named, in_config = _parts_of_config(problems, problem)
     options = {"k": k, "task": task, "data": data, "kind": kind, "length": length}
+    wording = {"words": words, "prefix": prefix, "separator": separator, "chat": chat}
     comparison = Comparison(
         problems,
         options | {"prompts": prompts, "seed": seed},
         choose_predictors(problems.code, named if predictors is None else predictors),
         problem,
-        {"offset": offset, "vocabulary": vocabulary},
+        {"offset": offset, "vocabulary": vocabulary} | wording,
         given_tests(tests, in_config),
         checkpoints,
         accelerator,

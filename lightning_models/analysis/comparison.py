@@ -31,7 +31,7 @@ from engine.scoring.any_problem import compare_by_position
 from lightning_models.analysis.sources import Source, is_run_directory, open_source
 from lightning_models.devices.choice import device_record
 from lightning_models.devices.torch_settings import torch_settings
-from lightning_models.networks.adapters import TokenPredictor, regression_predictor
+from lightning_models.networks.adapters import regression_predictor, token_predictor_of
 from lightning_models.runs.directory import Run, RunDirectory, count_parameters
 
 _USUAL_DOCUMENTS = 100
@@ -55,7 +55,7 @@ class Comparison:
     options: Mapping[str, Any]  # For the problem's own comparison.
     predictors: ChosenPredictors
     problem: Any = None
-    ids: Mapping[str, Any] = field(default_factory=dict)  # The `offset` and the `vocabulary`.
+    ids: Mapping[str, Any] = field(default_factory=dict)  # An `offset`, `words` and the like.
     tests: Stack | NamedTests | None = None
     checkpoints: bool = True
     accelerator: str = "auto"
@@ -186,14 +186,17 @@ def _is_a_run(given: Any) -> bool:
 
 def _trained(source: Source) -> Trained:
     inputs, context = inputs_of(source.problem), source.longest
-    as_predictor: Any = TokenPredictor
+    as_predictor: Any = token_predictor_of
     if isinstance(inputs, Vectors):  # A problem counts tokens as the papers lay them out.
         as_predictor, context = regression_predictor, context and inputs.context_for(context)
 
-    def snapshots() -> Iterator[tuple[int, Any]]:
-        return ((step, as_predictor(network)) for step, network in source.snapshots())
+    last = as_predictor(source.network)
 
-    trained = Trained(as_predictor(source.network), snapshots, None, context, _USUAL_DOCUMENTS)
+    def snapshots() -> Iterator[tuple[int, Any]]:
+        for step, network in source.snapshots():
+            yield step, last if network is source.network else as_predictor(network)
+
+    trained = Trained(last, snapshots, None, context, _USUAL_DOCUMENTS)
     if not source.config:
         return trained
     sizes = source.config.run.data

@@ -17,13 +17,11 @@ from engine.problems.inputs import takes_vectors
 from engine.problems.protocol import Problem
 from engine.problems.recorded import RecordedProblem
 from engine.problems.table import ProblemTable
-from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
-from lightning_models.networks.adapters import bare_network, check_takes_vectors, in_batches
+from lightning_models.networks.adapters import check_takes_vectors, in_batches, on_device
 from lightning_models.networks.hugging_face import (
     commit_of,
     context_of,
     is_hugging_face,
-    load_model,
     trainer_checkpoints,
 )
 from lightning_models.networks.layouts import layout_of
@@ -31,6 +29,7 @@ from lightning_models.networks.token_network import ShiftedTokens, as_logits, to
 from lightning_models.runs.directory import Run, RunDirectory, count_parameters, load_run
 from lightning_models.training.config import TrainConfig
 
+_WORDING = "words", "prefix", "separator", "chat"
 _Step = Annotated[Integer, Field(ge=0, le=10**15)]
 
 
@@ -98,7 +97,7 @@ def open_source(
     checkpoints: Any,
     accelerator: str,
 ) -> Source:
-    """A run keeps its own problem here. `ids` holds the user's `offset` and `vocabulary`."""
+    """A run keeps its own problem here. `ids` holds any `offset` and `vocabulary`, or a wording."""
     ids = {name: value for name, value in ids.items() if value is not None}
     if checkpoints not in (True, False):
         raise InputError(
@@ -143,17 +142,36 @@ def _of_a_network(
     if ids and takes_vectors(problem):
         raise InputError(f"{next(iter(ids))}: applies to tokens, and this problem has vectors")
     size = problem.inputs.get("vocabulary")
+    wording = {key: ids[key] for key in _WORDING if key in ids}
+    if wording and "words" not in ids:
+        raise InputError(f"{next(iter(wording))}: is for a language model, so give words too")
+    for key in ids.keys() - wording.keys() if wording else ():
+        raise InputError(f"{key}: contradicts words; give only one of them")
     if checked("vocabulary", Integer | None, ids.get("vocabulary", size)) != size:
         raise InputError(f"vocabulary: expected the problem's number of tokens, which is {size}")
 
     def load(step: int) -> nn.Module:
-        network = on_device(by_step[step], accelerator)
+        given = by_step[step]
+        if wording:
+            from lightning_models.analysis.language.words import text_predictor
+
+            given = text_predictor(given, **wording, accelerator=accelerator)
+        network = on_device(given, accelerator)
+        if words := getattr(network, "wording", {}).get("words"):
+            if len(words) != size:
+                expected = f"one for each of its {size} tokens" if size else "a problem of tokens"
+                raise InputError(f"words: there are {len(words)}; expected {expected}")
+            if ids and not wording:
+                raise InputError(f"{next(iter(ids))}: does not apply to a text predictor")
+            return network
         if not takes_vectors(problem):
             return token_network(network, **ids)
         check_takes_vectors(network)
         return network
 
     network = load(last)
+    if hasattr(network, "wording"):
+        return Source(problem, network, last, earlier, load, name=vars(network)["wording"]["model"])
     _warn_if_prompts_mix(network, problem)
     name = type(network.model if isinstance(network, ShiftedTokens) else network).__name__
     return Source(problem, network, last, earlier, load, name=name)
@@ -203,14 +221,17 @@ def _by_step(given: Any) -> dict[int, Any]:
     return by_step
 
 
-def on_device(given: Any, accelerator: str) -> nn.Module:
-    """A network that we load goes to the accelerator. The caller's own stays where it is."""
-    device = choose_accelerator(accelerator)
-    if isinstance(given, str | os.PathLike):
-        with out_of_memory_as_error():
-            return load_model(given).to(device)
-    network = bare_network(given)
-    places = {weight.device.type for weight in network.parameters()}
-    if accelerator != "auto" and places - {device}:
-        raise InputError(f"accelerator: is {device}; move your network there first, with .to()")
-    return network
+def problem_for_a_run(problems: ProblemTable, source: Source, given: Any) -> Any:
+    if given is None:
+        if source.config and source.config.own_data:
+            raise InputError(
+                "problem: this run was trained on your own prompts; name one to test it on"
+            )
+        return source.own_problem(problems)
+    problem = problems.load(given)
+    if dict(problem.inputs) != dict(source.problem.inputs):
+        raise InputError(
+            f"problem: has {dict(problem.inputs)}, and the run's network takes "
+            f"{dict(source.problem.inputs)}"
+        )
+    return problem

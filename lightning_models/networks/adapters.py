@@ -1,5 +1,6 @@
 """Networks as the callables that `evaluate` and `ginc_evaluate` take."""
 
+import os
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -10,10 +11,13 @@ from torch import Tensor, nn
 
 from engine.core.errors import InputError, quoted
 from engine.core.io.arrays import as_floats, by_coordinate_name
-from lightning_models.networks.hugging_face import is_hugging_face
+from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
+from lightning_models.networks.from_config import HuggingFaceNetwork
+from lightning_models.networks.hugging_face import is_hugging_face, load_model
+from lightning_models.networks.key_value_cache import Steps, roll_out
 from lightning_models.networks.outputs import output_of
 from lightning_models.networks.parts import evaluation_mode
-from lightning_models.networks.token_network import as_logits, token_network
+from lightning_models.networks.token_network import ShiftedTokens, as_logits, token_network
 from lightning_models.runs.directory import Run
 from lightning_models.training.modules import (
     RegressionModule,
@@ -52,8 +56,23 @@ def bare_network(network: Any) -> nn.Module:
     """The network itself, also from a run or from one of our modules."""
     if isinstance(network, Run | RegressionModule | TokenModule):
         return network.network
+    if hasattr(network, "wording"):  # A text predictor.
+        network = getattr(network, "network", network)
     if not isinstance(network, nn.Module):
         raise InputError(f"network: expected a torch module, got {quoted(network)}")
+    return network
+
+
+def on_device(given: Any, accelerator: str) -> nn.Module:
+    """A network that we load goes to the accelerator. The caller's own stays where it is."""
+    device = choose_accelerator(accelerator)
+    if isinstance(given, str | os.PathLike):
+        with out_of_memory_as_error():
+            return load_model(given).to(device)
+    network = bare_network(given)
+    places = {weight.device.type for weight in network.parameters()}
+    if accelerator != "auto" and places - {device}:
+        raise InputError(f"accelerator: is {device}; move your network there first, with .to()")
     return network
 
 
@@ -152,8 +171,16 @@ def token_predictor(
     return TokenPredictor(token_network(bare_network(network), offset, vocabulary))
 
 
+def token_predictor_of(network: nn.Module) -> "TokenPredictor":
+    """For a network that already takes the problem's own ids."""
+    make: Any = getattr(network, "as_predictor", None) if hasattr(network, "wording") else None
+    return make() if make else TokenPredictor(network)
+
+
 class TokenPredictor:
-    """A token network as a problem's predictor, with two shortcuts that need less memory."""
+    """A token network as a problem's predictor, with shortcuts that need less memory or time."""
+
+    rolls_out = True  # It has `last` and `roll_out`.
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
@@ -170,3 +197,13 @@ class TokenPredictor:
     def losses(self, tokens: np.ndarray) -> np.ndarray:
         """Each sequence's nats per token, after its first."""
         return in_batches(self.network, token_losses, tokens)
+
+    def roll_out(self, prompt: np.ndarray, uniforms: np.ndarray) -> np.ndarray | None:
+        """Continuations by a key-value cache, or None if the network has none."""
+        model, offset = getattr(self.network, "model", None), getattr(self.network, "offset", 0)
+        if not isinstance(self.network, ShiftedTokens | HuggingFaceNetwork) or not is_hugging_face(
+            model
+        ):
+            return None
+        ids = offset + np.arange(self.last(prompt[None]).shape[1])
+        return roll_out(Steps(model, ids[prompt].tolist(), ids[:, None], ids.tolist()), uniforms)

@@ -13,7 +13,8 @@ from tests.support import ROOT
 PARTS = "core", "simd", "distributions", "problems", "scoring", "regression", "sweeps"
 CORE, SIMD, DISTRIBUTIONS, PROBLEMS, SCORING, REGRESSION, SWEEPS = [f"engine.{p}" for p in PARTS]
 POOLS, GP, SEQUENCES = OTHER_PROBLEMS = ["engine.pools", "engine.gp", "engine.sequences"]
-ENGINE = [*(f"engine.{part}" for part in PARTS), *OTHER_PROBLEMS]
+COHERENCE = "engine.coherence"
+ENGINE = [*(f"engine.{part}" for part in PARTS), *OTHER_PROBLEMS, COHERENCE]
 SHARED = [CORE, DISTRIBUTIONS, PROBLEMS, SCORING]
 NETWORK_LIBRARIES = ["torch", "pytorch_lightning", "transformers"]
 LAYERS = {
@@ -22,15 +23,16 @@ LAYERS = {
     DISTRIBUTIONS: [CORE, SIMD],
     PROBLEMS: [CORE, SIMD, DISTRIBUTIONS],
     SCORING: [CORE, DISTRIBUTIONS, PROBLEMS],
+    COHERENCE: SHARED,
     GP: [*SHARED, SIMD, REGRESSION],
     REGRESSION: [*SHARED, SIMD],
     POOLS: [*SHARED, SIMD],
     SWEEPS: [CORE, SIMD, PROBLEMS, REGRESSION],
     SEQUENCES: [*SHARED, SIMD],
     "hmm_ginc": [*SHARED, SIMD, SEQUENCES],
-    "lightning_models": [*SHARED, *NETWORK_LIBRARIES],
+    "lightning_models": [*SHARED, COHERENCE, *NETWORK_LIBRARIES],
     "iclbayes.plotting": [CORE, REGRESSION, "iclbayes.averages"],
-    "iclbayes": [*SHARED, REGRESSION, *OTHER_PROBLEMS, SWEEPS, "hmm_ginc", "lightning_models"],
+    "iclbayes": [*(set(ENGINE) - {SIMD}), "hmm_ginc", "lightning_models"],
     "benchmarks": [
         "engine",
         "hmm_ginc",

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 import xarray as xr
 from pydantic import Field
 
@@ -25,25 +24,18 @@ from engine.core.seeds import TEST, generator
 from lightning_models.analysis.language.errors import LONG_NAMES, with_errors
 from lightning_models.analysis.language.label_counts import report_labels
 from lightning_models.analysis.language.labelled_files import read_labelled
+from lightning_models.analysis.language.loading import Dtype, load_scorer
 from lightning_models.analysis.language.saved_scores import SavedScores
 from lightning_models.analysis.language.scoring import Continuation, Scorer
 from lightning_models.analysis.language.tasks import BUILT_IN, Examples, Task, labelled_task
-from lightning_models.analysis.sources import on_device
-from lightning_models.devices.choice import choose_accelerator, out_of_memory_as_error
 from lightning_models.devices.torch_settings import torch_settings
 from lightning_models.networks.hugging_face import (
-    check_causal_model,
-    commit_of,
-    load_model,
-    load_tokenizer,
     soft_cap_applied,
-    tokenizer_commit,
 )
 from lightning_models.networks.parts import evaluation_mode
 
 _Counts = Annotated[np.ndarray, IntegerSet(0, 10_000)]
 _Labels = Choice[Literal["true", "random", "flipped"]]
-_Dtype = Choice[Literal["float32", "bfloat16", "float16"]]
 
 
 @check_arguments
@@ -66,9 +58,10 @@ def lm(
     prefix: str | None = None,
     template: str | None = None,
     separator: str | None = None,
+    chat: Switch = False,
     start_token: Switch | None = None,
     control: Switch = True,
-    dtype: _Dtype | None = None,
+    dtype: Dtype | None = None,
     accelerator: str = "auto",
     threads: int | str | None = None,
     progress: bool = True,
@@ -110,6 +103,9 @@ def lm(
     prefix, template, separator : str, optional
         The text before the examples; one example, with `{input}` and `{label}`; and the text after
         each example. The defaults are the task's, as docs/language-models.md lists them.
+    chat : bool, default False
+        Whether to use the model's chat template. The prefix is then the user's message, and the
+        examples begin the assistant's reply.
     start_token : bool, optional
         Whether prompts begin with the tokenizer's start token. By default they do if the tokenizer
         adds one by itself, as Llama's and Gemma's do.
@@ -151,7 +147,11 @@ def lm(
         check_result_path(output)
         check_writable(f"{os.fspath(output)}.scores")
     with torch_settings(threads):
-        scorer, loaded = _load_scorer(model, tokenizer, revision, start_token, dtype, accelerator)
+        loading = tokenizer, revision, start_token, dtype, accelerator
+        scorer, loaded = load_scorer(model, *loading, chosen.format.prefix if chat else None)
+        settings |= asdict(chosen.format) | {"control": control} | ({"chat": True} if chat else {})
+        if chat:  # The prefix is now among the tokens that start every prompt.
+            chosen = chosen._replace(format=replace(chosen.format, prefix=""))
         drawn = _draw_prompts(scorer, chosen, counts[-1], prompts, seed, control)
         with evaluation_mode(scorer.model), soft_cap_applied(scorer.model):
             scores = _score_all(scorer, chosen, drawn, counts, control, output, progress)
@@ -161,10 +161,10 @@ def lm(
         true_label=("prompt", words[[each.true[0] for each in drawn]]),
         taught_label=("prompt", words[[each.shown[0] for each in drawn]]),
     ).assign_coords(k=counts, label=words)
-    settings |= asdict(chosen.format) | {"control": control}
     settings |= {"k": counts, "prompts": prompts, "seed": seed} | loaded
     result = labelled(with_errors(scores), "language-model", settings, LONG_NAMES)
-    result.attrs["example_prompt"] = chosen.prompts(drawn[0], drawn[0].shown, counts[-1:])[0]
+    (example,) = chosen.prompts(drawn[0], drawn[0].shown, counts[-1:])
+    result.attrs["example_prompt"] = scorer.chat_text + example
     if output is not None:
         save_result(result, output, TableLayout(left_out=("prompt", "label")))
     return result
@@ -199,51 +199,6 @@ def _load_task(task: PathLike, options: dict[str, Any]) -> tuple[Task, dict[str,
         "sha256": digest,
     }
     return labelled_task(*rows, settings["labels"]), settings
-
-
-def _load_scorer(
-    given: Any,
-    tokenizer: Any,
-    revision: str | None,
-    start_token: bool | None,
-    dtype: str | None,
-    accelerator: str,
-) -> tuple[Scorer, dict[str, Any]]:
-    """The scorer, and the record of what it runs."""
-    model: Any
-    if isinstance(given, str | os.PathLike):
-        device = choose_accelerator(accelerator)
-        with out_of_memory_as_error():
-            model = load_model(given, getattr(torch, dtype or "float32"), revision).to(device)
-        name, tokenizer = os.fspath(given), given if tokenizer is None else tokenizer
-    elif dtype is not None:
-        raise InputError(
-            "dtype: applies to a model that is loaded by name; convert yours with .to()"
-        )
-    elif revision is not None:
-        raise InputError("revision: applies to a model that is loaded by name")
-    elif tokenizer is None:
-        raise InputError("tokenizer: a model in memory needs its tokenizer, or that one's name")
-    else:
-        model = on_device(given, accelerator)
-        name = getattr(model, "name_or_path", "") or type(given).__name__
-    check_causal_model(model)
-    commit = None
-    if isinstance(tokenizer, str | os.PathLike):
-        commit = commit_of(model) if tokenizer == name else None
-        commit = commit or tokenizer_commit(tokenizer)
-        tokenizer = load_tokenizer(tokenizer, commit)
-    with out_of_memory_as_error():
-        scorer = Scorer(model, tokenizer, start_token)
-    return scorer, {
-        "model": name,
-        "revision": commit_of(model),
-        "tokenizer": tokenizer.name_or_path,
-        "tokenizer_revision": commit,
-        "start_token": bool(scorer.start_tokens),
-        "dtype": str(model.dtype).removeprefix("torch."),
-        "accelerator": model.device.type,
-    }
 
 
 def _draw_prompts(

@@ -66,6 +66,18 @@ def _shared(first: list[int], second: list[int]) -> int:
     return next(differing, min(len(first), len(second)))
 
 
+def _on_longest_paths(by_path: dict[tuple[int, ...], list[int]]) -> list[list[int]]:
+    """Join the groups whose path begins another's, since one plain pass scores them all."""
+    groups: list[list[int]] = []
+    longer: tuple[int, ...] = ()
+    for path in sorted(by_path, reverse=True):
+        if longer[: len(path)] != path:
+            groups.append([])
+        groups[-1] += by_path[path]
+        longer = path
+    return groups
+
+
 class Scorer:
     def __init__(self, model: Any, tokenizer: Any, start_token: bool | None = None) -> None:
         self.model = model
@@ -79,11 +91,31 @@ class Scorer:
         self._picks_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         if self._encode([_SAMPLE_TEXT]) == [[]]:
             raise InputError("tokenizer: is empty, so its files are missing; name another")
+        self.chat_text = ""  # The text of the start tokens, if they open a chat.
         self.start_tokens = [] if start_token is False else self._usual_start()
         if start_token and not self.start_tokens:
             if tokenizer.bos_token_id is None:
                 raise InputError("start_token: this tokenizer has none")
             self.start_tokens = [tokenizer.bos_token_id]
+
+    def open_chat(self, message: str) -> None:
+        """Start every prompt with this message from the user, and the start of a reply."""
+        tokenizer = self.tokenizer
+        if not getattr(tokenizer, "chat_template", None):
+            raise InputError("chat: this tokenizer has no chat template")
+        for special in (each for each in tokenizer.get_added_vocab() if each.strip()):
+            if special in message and self._encode([special]) != [
+                [tokenizer.get_added_vocab()[special]]
+            ]:
+                raise InputError(
+                    f"prefix: holds {quoted(special)}, which a chat would take for its own"
+                )
+        conversation = [{"role": "user", "content": message}]
+        self.chat_text = tokenizer.apply_chat_template(
+            conversation, add_generation_prompt=True, tokenize=False
+        )
+        options = {"add_special_tokens": False, "split_special_tokens": False}
+        self.start_tokens = list(tokenizer(self.chat_text, **options)["input_ids"])
 
     def _usual_start(self) -> list[int]:
         """Return the special tokens that the tokenizer puts before a text.
@@ -167,8 +199,8 @@ class Scorer:
             by_path.setdefault(tuple(each.tokens[:-1]), []).append(index)
         longest = min(self._limits.path, self._most_nodes)
         short = [group for path, group in by_path.items() if len(path) <= longest]
-        long = [group for path, group in by_path.items() if len(path) > longest]
-        if long:
+        long = _on_longest_paths({p: group for p, group in by_path.items() if len(p) > longest})
+        if len(long) > 1:
             self._note_plain_passes(longest)
         found = np.empty(len(continuations))
         passes = ([short] if short else []) + [[group] for group in long]
@@ -218,8 +250,9 @@ class Scorer:
         inputs = {"input_ids": torch.tensor([tree.tokens], device=device), **PLAIN_PASS}
         if is_path:
             # Counted from the end, since prompt tuning puts tokens of its own in front.
-            options = {"logits_to_keep": len(distinct)} if self._picks_logits else {}
-            logits = self.model(**inputs, **options).logits[0, -len(distinct) :]
+            from_end = distinct - len(tree.tokens)
+            options = {"logits_to_keep": -int(from_end[0])} if self._picks_logits else {}
+            logits = self.model(**inputs, **options).logits[0, torch.from_numpy(from_end)]
         else:
             inputs |= self._tree_inputs(tree)
             kept = torch.from_numpy(distinct).to(device)

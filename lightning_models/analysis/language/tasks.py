@@ -70,19 +70,21 @@ class Task(NamedTuple):
         return [self.format.prompt(pairs[:k], query) for k in counts]
 
     def endings(self) -> Endings:
-        """Return the text to score for each label.
+        next_example = self.format.template.partition("{input}")[0] + "a"
+        return endings_of(self.labels, self.format.after_label, next_example)
 
-        A label that is a prefix of another would always beat it, so then we score the separator
-        too.
-        """
-        if not _one_begins_another(self.labels):
-            return Endings(self.labels, "")
-        ended = [label + self.format.after_label for label in self.labels]
-        if _one_begins_another(ended):
-            raise InputError(
-                "separator: also occurs inside a label, so it cannot mark the end of one"
-            )
-        return Endings(ended, self.format.template.partition("{input}")[0] + "a")
+
+def endings_of(labels: list[str], after_label: str, next_example: str) -> Endings:
+    """Return the text to score for each label.
+
+    A label that is a prefix of another would always beat it, so then we score the separator too.
+    """
+    if not _one_begins_another(labels):
+        return Endings(labels, "")
+    ended = [label + after_label for label in labels]
+    if _one_begins_another(ended):
+        raise InputError("separator: also occurs inside a label, so it cannot mark the end of one")
+    return Endings(ended, next_example)
 
 
 def _one_begins_another(texts: list[str]) -> bool:

@@ -26,7 +26,7 @@ from engine.problems.table import ProblemTable
 from lightning_models.analysis.probing.layers import Layers, rows_of
 from lightning_models.analysis.probing.patching import MIN_PAIRS, matched_pairs, patch_effects
 from lightning_models.analysis.probing.sequences import ProbeSequences, Scores, recent_features
-from lightning_models.analysis.sources import Source, open_source
+from lightning_models.analysis.sources import Source, open_source, problem_for_a_run
 from lightning_models.devices.choice import device_record, out_of_memory_as_error
 from lightning_models.devices.generators import restored_generators, seed_generators
 from lightning_models.devices.torch_settings import torch_settings
@@ -129,7 +129,7 @@ def probe(
     with out_of_memory_as_error():
         source = open_source(problems, network, problem, ids, checkpoints, accelerator)
     if source.config:
-        source = replace(source, problem=_problem_for_a_run(problems, source, problem))
+        source = replace(source, problem=problem_for_a_run(problems, source, problem))
     length = _length(source, length)
     names = re.split(r"[\s,]+", layers.strip(" ,")) if isinstance(layers, str) else layers
     if names is not None and not len(names):
@@ -146,22 +146,6 @@ def probe(
     }
     result.attrs.update(device_record(source.network))
     return labelled(result, "probe", config | {"probe": settings}, _LONG_NAMES)
-
-
-def _problem_for_a_run(problems: ProblemTable, source: Source, given: Any) -> Any:
-    if given is None:
-        if source.config and source.config.own_data:
-            raise InputError(
-                "problem: this run was trained on your own prompts; name one to probe on"
-            )
-        return source.own_problem(problems)
-    problem = problems.load(given)
-    if dict(problem.inputs) != dict(source.problem.inputs):
-        raise InputError(
-            f"problem: has {dict(problem.inputs)}, and the run's network takes "
-            f"{dict(source.problem.inputs)}"
-        )
-    return problem
 
 
 def _length(source: Source, wanted: int | None) -> int:
