@@ -108,7 +108,7 @@ def coherence(
     >>> def forgetful(tokens):
     ...     heads = (tokens + 1) / 3
     ...     return np.stack([1 - heads, heads], axis=-1)
-    >>> result = coherence(forgetful, {"ngram": {"order": 0}}, prompts=20)
+    >>> result = coherence(forgetful, "coin", prompts=20)
     >>> result.implied_decay.values.round(2)
     array([0., 1.])
     """

@@ -149,12 +149,17 @@ class SwitchingProblem(_Source):
         return {"run_length": self._bayes.run_length_posterior(ids), "next_token": self._bayes(ids)}
 
 
-def _row(kind: type[_Source], paper: str, summary: str, length: int) -> BuiltInProblem:
-    presets: Mapping[str, Any] = {kind.name: (f"{paper}: {summary}", {"length": length})}
+def _row(
+    kind: type[_Source], paper: str, summary: str, length: int, **others: Any
+) -> BuiltInProblem:
+    presets: Mapping[str, Any] = {kind.name: (f"{paper}: {summary}", {"length": length}), **others}
     training = for_a_cpu(kind.name, {"symbols": 2}, summary, min(length, 128))
     return built_in(kind, "vocabulary", presets, training)
 
 
-NGRAM = _row(NgramProblem, "Edelman et al.", "a fresh Markov chain for each sequence", 100)
+_COIN = "flips of a coin whose bias is uniform", {"ngram": {"order": 0}}
+NGRAM = _row(
+    NgramProblem, "Edelman et al.", "a fresh Markov chain for each sequence", 100, coin=_COIN
+)
 CONTEXT_TREE = _row(ContextTreeProblem, "Grau-Moya et al.", "a fresh context tree", 256)
 SWITCHING = _row(SwitchingProblem, "Genewein et al.", "urns that switch at random", 256)

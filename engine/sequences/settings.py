@@ -34,7 +34,7 @@ class SwitchingSettings(Section):
 
 
 class NgramConfig(SampledConfig):
-    preset: Choice[Literal["ngram"]] = Field(default="ngram", description="The only preset")
+    preset: Choice[Literal["ngram", "coin"]] = Field(default="ngram", description="Where to start")
     ngram: NgramSettings = Field(default=NgramSettings(), description="A fresh table of n-grams")
 
 

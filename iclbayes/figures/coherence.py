@@ -29,10 +29,9 @@ WORDINGS: dict[str, dict[str, Any]] = {
     },
 }
 SIZES: dict[str, Any] = {"length": 12, "rollouts": 100, "rollout_length": 64, "rollout_prompts": 3}
-_COIN = {"symbols": 2, "order": 0, "alpha": 1}
 _TRAINING = {
     "preset": "ngram-transformer",
-    "ngram": _COIN,
+    "ngram": {"order": 0},
     "data.length": 76,
     "training": {"target": "noiseless"},
     "training.steps": 2000,
@@ -49,7 +48,7 @@ def compute_coherence(options: Options) -> xr.Dataset:
     found = {"transformer": iclbayes.coherence(run, **sizes)}
     for name, wording in WORDINGS.items():
         output = options.runs / f"coherence-{name}.nc"
-        found[name] = iclbayes.coherence(MODEL, {"ngram": _COIN}, output, **wording, **sizes)
+        found[name] = iclbayes.coherence(MODEL, "coin", output, **wording, **sizes)
     rows = [each.sel(predictor=["model"]).assign_coords(predictor=[n]) for n, each in found.items()]
     bayes = found["list"].sel(predictor=["bayes"])
     # Like Bayes, the Transformer has nothing `elsewhere`.

@@ -106,9 +106,9 @@ def weigh_contexts(
                 break
             token, below = history[t], 1.0
             for height in range(deepest + 1):
-                depth = np.uint64(deepest - height)
-                node = nodes[depth]
-                own = (table[node, token] + alpha) * shares[depth]
+                level = np.uint64(deepest - height)
+                node = nodes[level]
+                own = (table[node, token] + alpha) * shares[level]
                 ratio = (table[node, odds] if table[node, total] else 1.0) * (own / below)
                 if height:
                     power = table[node, lifts]
@@ -118,7 +118,7 @@ def weigh_contexts(
                     elif ratio < (1.0 if power > 0 else 1 / _LIFT):
                         ratio, table[node, lifts] = ratio * _LIFT, power - 1
                     table[node, odds] = ratio
-                below = leaves[depth] * own + (1 - leaves[depth]) * below
+                below = leaves[level] * own + (1 - leaves[level]) * below
                 table[node, token] += 1
                 table[node, total] += 1
         if table.size <= length * deepest:

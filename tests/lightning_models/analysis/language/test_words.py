@@ -16,7 +16,7 @@ from tests.support import saved
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model gives other")
 
-COIN = {"ngram": {"order": 0}}
+COIN = "coin"
 TOKENS = np.array([[0, 1, 1, 0, 1], [1, 1, 1, 0, 0]])
 CHAT = "{% for m in messages %}<end>{{ m.content }}<also>{% endfor %}A:"
 
@@ -98,10 +98,9 @@ def test_cached_rollouts_equal_plain_ones_and_read_only_new_tokens(kind, words):
 @pytest.mark.usefixtures("in_a_folder_of_its_own")
 def test_the_commands_store_the_wording_and_coherence_resumes(tmp_path, monkeypatch):
     folder = tiny.saved(tiny.language_model(), tmp_path / "model")
-    (tmp_path / "coin.json").write_text(json.dumps(COIN))
     flags = (
         folder,
-        "--problem=coin.json",
+        "--problem=coin",
         "--words=H,T",
         "--separator=\\n",
         "--length=4",
