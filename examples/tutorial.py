@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Tutorial
 #
-# This goes from a first risk curve to a figure for a paper, in about 15 minutes. It needs the extra
-# `train`, and writes its files to the folder `tutorial-output`.
+# This goes from a first risk curve to a table and a figure of your own network, in about 15
+# minutes. It needs the extra `train`, and writes its files to the folder `tutorial-output`.
 #
 # Run it as `python tutorial.py`, or cell by cell: VS Code opens this file as a notebook, and so
 # does Jupyter with Jupytext installed. For a quick look, `python tutorial.py 50` trains for only 50
@@ -12,11 +12,11 @@
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
+from torch import nn
 
 import iclbayes
 
-steps = int(sys.argv[-1]) if sys.argv[-1].isdecimal() else 6000
+steps = int(sys.argv[-1]) if sys.argv[-1].isdecimal() else 4000
 folder = Path("tutorial-output")
 folder.mkdir(exist_ok=True)
 
@@ -101,22 +101,54 @@ compared = iclbayes.compare(run, prompts=10_000)
 print(f"The gap from Bayes, as a mean over k, is {compared.mean_gap.sel(predictor='model'):.4f}")
 print(compared.mixture_weight.isel(step=-1).to_series().round(2))
 print(f"That mixture leaves {compared.mixture_unexplained[-1].item():.1%} unexplained")
+iclbayes.plot(compared, folder / "compared.png")
 
 # %% [markdown]
-# ## 5. A figure, and its numbers
+# ## 5. Your own network, in a grid
 #
-# `plot` draws a result's main panel on any Axes of yours, in your own matplotlib style.
+# Any causal torch module can take the LSTM's place. It is built from the width of its tokens,
+# `dim`, and from those of our sizes that it names. It returns one number for each token.
+
 
 # %%
-figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained", sharey=True)
-iclbayes.plot(own, ax=left, yscale="log")
-iclbayes.plot(compared, ax=right)
-left.set_title("Bayes")
-right.set_title(f"An LSTM after {steps:,} steps")
-figure.savefig(folder / "tutorial.png", dpi=160)
+class Gru(nn.Module):
+    def __init__(self, dim, width):
+        super().__init__()
+        self.gru = nn.GRU(dim, width, batch_first=True)
+        self.read_out = nn.Linear(width, 1)
 
-iclbayes.save_result(compared, folder / "compared.nc")  # Everything, with its config.
-iclbayes.save_result(own, folder / "risks.csv")  # A row for each k.
+    def forward(self, tokens):
+        return self.read_out(self.gru(tokens)[0])
+
 
 # %% [markdown]
-# At the terminal, `iclbayes summarize tutorial-output/compared.nc` now describes what you saved.
+# Does a wider network come closer to Bayes? A *sweep* trains and compares every combination of the
+# values under `sweep`, here three widths with three seeds each. `code` says what the name `Gru`
+# stands for. Finished runs are kept, so adding a width later trains only that one.
+
+# %%
+experiment = {
+    "run": "train",
+    **problem,
+    "network": {"architecture": "Gru", "tokens": "paired"},
+    "data": {"length": 24},
+    "training": {"steps": steps // 5, "target": "noiseless", "snapshots": 0},
+    "compare": {"predictors": ["ridge", "discrete_mmse"], "prompts": 5000},
+    "sweep": {"network.width": [4, 16, 64], "seed": "0..2"},
+}
+grid = iclbayes.sweep(experiment, folder / "grid.nc", code={"Gru": Gru})
+
+# %% [markdown]
+# ## 6. Its table and its figure
+#
+# Both average over the seeds, and their errors cover the seeds and the prompts. The figure shows
+# the network's gap to Bayes, to ridge regression, and to the discrete MMSE predictor, which knows
+# the three centres but not the spread about them. A table can also be written as `.tex` or `.csv`.
+
+# %%
+iclbayes.table(grid, folder / "table.md", predictors="model", variables="mean_gap")
+print((folder / "table.md").read_text(encoding="utf-8"))
+iclbayes.plot(grid, folder / "tutorial.png", size=(5.5, 3.4))
+
+# %% [markdown]
+# At the terminal, `iclbayes summarize tutorial-output/grid.nc` now describes what you saved.

@@ -23,6 +23,7 @@ from engine.core.io.results import check_result_path, labelled
 from engine.core.io.score_file import ScoreFile
 from engine.core.progress import LOG, kept_if_interrupted, progress_bar
 from engine.core.resources import thread_limit
+from engine.problems.chosen_predictors import choose_predictors
 from engine.problems.inputs import context_of, takes_vectors
 from engine.problems.own_code import CodeLike
 from engine.problems.table import ProblemTable
@@ -63,7 +64,7 @@ def coherence(
     ----------
     model : str, path, torch.nn.Module or callable
         A run directory; any network that `compare` takes; a language model, with `words`; or a
-        predictor, as in `evaluate`.
+        predictor, as in `evaluate`, or its name in `code`.
     problem : Problem, str, path or mapping, optional
         Anything that `load_problem` accepts, if it is exchangeable. It gives the prompts'
         distribution and Bayes, and not their sizes or seed. For a run, the default is its own.
@@ -71,7 +72,7 @@ def coherence(
         Where to save the result. Finished rollouts, and a language model's scores, are then kept
         in `OUTPUT.scores`, and the same call continues from them.
     code : str, path, module or mapping, optional
-        Supplies a problem and a network that are named. See docs/own-code.md.
+        Supplies a problem, a network or a predictor that is named. See docs/own-code.md.
     length : int, optional
         The examples in a prompt. The default is 16, or fewer if the model's context needs that.
     prompts : int, default 200
@@ -120,6 +121,12 @@ def coherence(
         check_result_path(output)
         check_writable(scores := user_path(f"{os.fspath(output)}.scores"))
     problems = PROBLEMS.with_code(code)
+    if isinstance(model, str) and problems.code.defines(model):
+        if user_path(model).exists():
+            raise InputError(
+                f"model: {model} is in the code and on disk; for the run, write ./{model}"
+            )
+        model = choose_predictors(problems.code, model).own[model].value
     if problem is not None:  # Before a model is loaded.
         check_exchangeable(problem := problems.load(problem))
     ids = {"words": words, "prefix": prefix, "separator": separator, "chat": chat}

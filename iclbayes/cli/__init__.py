@@ -11,13 +11,41 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 import iclbayes
 from engine.core.errors import InputError, InputWarning, RunError
 from engine.core.progress import LOG
 from iclbayes.cli import evaluation, general, ginc, models, regression, sweeps, training
 
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "What would Bayes do": [evaluation.evaluate, regression.risk, regression.predict],
+    "How far is my model from it": [training.train, training.compare],
+    "Which algorithm does it run": [models.probe, models.lm],
+    "Is it coherent": [models.coherence],
+    "Grids, tables and figures": [
+        sweeps.sweep,
+        general.summarize,
+        general.plot,
+        general.export,
+        general.reproduce,
+    ],
+    "Settings and datasets": [general.presets],
+}
+
+
+class _CommandsByQuestion(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        names = {title: [each.__name__ for each in group] for title, group in _COMMANDS.items()}
+        names["Settings and datasets"].append("ginc")
+        width = max(map(len, self.commands))
+        for title, group in names.items():
+            with formatter.section(title):
+                formatter.write_dl([(n.ljust(width), self.commands[n].help or "") for n in group])
+
+
 app = typer.Typer(
+    cls=_CommandsByQuestion,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -34,11 +62,8 @@ def _add_commands(group: typer.Typer, *commands: Callable[..., None]) -> None:
         group.command(short_help=command.__doc__)(command)
 
 
-_add_commands(app, regression.risk, regression.predict, evaluation.evaluate, sweeps.sweep)
-_add_commands(app, training.train, training.compare, models.probe, models.coherence, models.lm)
-_add_commands(
-    app, general.summarize, general.plot, general.export, general.reproduce, general.presets
-)
+for _group in _COMMANDS.values():
+    _add_commands(app, *_group)
 _add_commands(ginc_app, ginc.generate, ginc.score, ginc.evaluate, ginc.orderings, ginc.theory)
 
 

@@ -54,7 +54,9 @@ def probe(
 
 
 def coherence(
-    model: Annotated[str, argument("MODEL", "A run, or with --problem a Hugging Face model.")],
+    model: Annotated[
+        str, argument("MODEL", "A run, a Hugging Face model, or a predictor in --code.")
+    ],
     output: shared.OptionalOutput = None,
     problem: OwnProblem = None,
     code: shared.Code = None,

@@ -87,7 +87,7 @@ def compare(
     threads: shared.Threads = None,
     plot: shared.PlotPath = None,
 ) -> None:
-    """Measure trained networks against Bayes and the baselines."""
+    """Measure networks against Bayes, and fit them as mixtures of known algorithms."""
     shared.keep_freed_memory()
     flags = given(k=k, task=task, kind=kind, length=length, prompts=prompts, seed=seed)
     flags |= given(problem=problem, tests=tests, offset=offset, vocabulary=vocabulary)

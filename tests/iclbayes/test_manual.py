@@ -71,7 +71,7 @@ def test_the_docs_show_the_example_of_raventos_as_it_is():
 
 def test_the_tutorial_opens_as_a_notebook():
     kinds = [cell.cell_type for cell in jupytext.read(ROOT / "examples/tutorial.py").cells]
-    assert kinds == ["markdown", "code"] * 6 + ["markdown"]
+    assert kinds == ["markdown", "code"] * 8 + ["markdown"]
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)

@@ -5,12 +5,14 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from hypothesis import given
 from hypothesis import strategies as st
 
 import iclbayes
 from engine.core import progress
 from iclbayes import InputError
+from iclbayes.cli import app
 from tests.support import command, saved
 
 QUICK = ["--k", "0..3", "--prompts", "50"]
@@ -128,7 +130,13 @@ def test_a_sweeps_summary_gives_each_best_k_and_peak():
 
 @pytest.mark.parametrize("group", [[], ["ginc"]])
 def test_help_cuts_no_summary_short(group):
-    assert "..." not in command(*group, "--help").stdout.partition("Commands:")[2]
+    assert "..." not in command(*group, "--help").stdout.partition("Options:")[2]
+
+
+def test_help_lists_every_command_once_under_a_question():
+    text = command("--help").stdout.partition("What would Bayes do:")[2]
+    listed = [line.split()[0] for line in text.splitlines() if line[2:3].strip() and line[0] == " "]
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
 
 
 def test_without_a_terminal_a_long_run_logs_lines(monkeypatch, caplog):

@@ -9,7 +9,7 @@ from scipy import stats
 import iclbayes
 from engine.coherence.rollouts import energy_distance
 from iclbayes import InputError, coherence, predictive
-from tests.support import assert_matches_sample, assert_within_errors
+from tests.support import ROOT, assert_matches_sample, assert_within_errors, saved
 from tests.tiny_results import Coin, laplace
 
 FRESH_URN = {"ngram": {"symbols": 3, "order": 0}}
@@ -158,3 +158,9 @@ def test_a_users_problem_may_say_that_it_is_exchangeable():
     np.testing.assert_allclose(coherence(laplace, Flips(), prompts=9).implied_alpha, 1, 1e-7)
     with pytest.raises(InputError, match="rollouts: is missing"):
         coherence(laplace, Flips(), rollout_length=9)
+
+
+@pytest.mark.usefixtures("in_a_folder_of_its_own")
+def test_the_command_takes_a_predictor_by_its_name():
+    flags = "--problem=coin", f"--code={ROOT / 'examples/own_code.py'}", "--prompts=9"
+    np.testing.assert_allclose(saved("coherence", "laplace", *flags).implied_alpha, 1, 1e-7)
