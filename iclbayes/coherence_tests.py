@@ -17,7 +17,7 @@ from engine.coherence.experiment import LONG_NAMES, Experiment, Sizes, check_exc
 from engine.core.config.documents import to_json
 from engine.core.config.schema import check_arguments
 from engine.core.config.value_types import Integer, Seed, Switch
-from engine.core.errors import InputError
+from engine.core.errors import InputError, warn
 from engine.core.io.paths import PathLike, check_not_an_input, check_writable, user_path
 from engine.core.io.results import check_result_path, labelled
 from engine.core.io.score_file import ScoreFile
@@ -27,6 +27,8 @@ from engine.problems.chosen_predictors import choose_predictors
 from engine.problems.inputs import context_of, takes_vectors
 from engine.problems.own_code import CodeLike
 from engine.problems.table import ProblemTable
+from engine.regression.config.resolve import config_layer
+from engine.regression.problem import RegressionProblem
 from iclbayes.installation import require_training
 from iclbayes.problems import PROBLEMS
 from iclbayes.saving import save_result
@@ -66,8 +68,9 @@ def coherence(
         A run directory; any network that `compare` takes; a language model, with `words`; or a
         predictor, as in `evaluate`, or its name in `code`.
     problem : Problem, str, path or mapping, optional
-        Anything that `load_problem` accepts, if it is exchangeable. It gives the prompts'
-        distribution and Bayes, and not their sizes or seed. For a run, the default is its own.
+        Anything that `load_problem` accepts, if it is exchangeable. It gives Bayes, and the prompts
+        are those of its training, whatever its task, sizes or seed.
+        For a run, the default is its own.
     output : str or path, optional
         Where to save the result. Finished rollouts, and a language model's scores, are then kept
         in `OUTPUT.scores`, and the same call continues from them.
@@ -82,7 +85,8 @@ def coherence(
     rollouts : int, optional
         How often the model continues each of a few prompts. By default it does not.
     rollout_length, rollout_prompts : int, optional
-        The examples that a rollout adds, by default 64, and the number of prompts, by default 4.
+        The examples that a rollout adds, by default 64 or as many as fit; and the number of
+        prompts, by default 4.
     seed : int, default 0
         The seed of the prompts, their orders and the rollouts.
     words, prefix, separator, chat : optional
@@ -129,6 +133,7 @@ def coherence(
         model = choose_predictors(problems.code, model).own[model].value
     if problem is not None:  # Before a model is loaded.
         check_exchangeable(problem := problems.load(problem))
+        _warn_of_an_unused_task(problem)
     ids = {"words": words, "prefix": prefix, "separator": separator, "chat": chat}
     given = {**ids, "offset": offset, "vocabulary": vocabulary}
     with (
@@ -136,8 +141,8 @@ def coherence(
         _opened(problems, model, problem, given, accelerator, threads, scores) as subject,
     ):
         check_exchangeable(subject.problem)
-        later = (rollout_length or _USUAL_ROLLOUT_LENGTH) if rollouts else 0
-        length = _length(length, subject.longest, later, takes_vectors(subject.problem))
+        wanted = length, (rollout_length if rollouts else 0)
+        length, later = _lengths(*wanted, subject.longest, takes_vectors(subject.problem))
         few = (rollout_prompts or _USUAL_ROLLOUT_PROMPTS) if rollouts else 0
         sizes = Sizes(length, prompts, orders, seed, rollouts, later, few)
         experiment = Experiment(subject.problem, subject.predictor, sizes)
@@ -158,10 +163,19 @@ def coherence(
         **problems.sections_of(subject.problem),
         "coherence": asdict(sizes),
     }
+    if "task" in config:
+        config["task"] = {"prior": "own"}
     result = labelled(result, "coherence", config, LONG_NAMES)
     if output is not None:
         save_result(result, output)
     return result
+
+
+def _warn_of_an_unused_task(problem: Any) -> None:
+    if isinstance(problem, RegressionProblem):
+        given = config_layer(problem).section("task.")
+        if given not in ({}, {"prior": "own"}):
+            warn("task: is left out, since coherence draws its prompts as training does")
 
 
 @contextmanager
@@ -194,17 +208,27 @@ def _opened(
     yield SimpleNamespace(predictor=model, problem=problem, longest=longest, **empty)
 
 
-def _length(wanted: int | None, longest: int | None, rollout_length: int, has_query: bool) -> int:
-    """The martingale adds one example, and a rollout reads all but its last."""
-    more = max(1 + has_query, rollout_length - (not has_query))
-    room = longest - more if longest else None
-    if room is not None and room < (wanted or 2):
-        key = "rollout_length" if rollout_length > 2 else "length"
+def _lengths(
+    length: int | None, rollout_length: int | None, longest: int | None, has_query: bool
+) -> tuple[int, int]:
+    """The examples in a prompt and in a rollout. Only the defaults are cut to fit."""
+    if not longest:
+        later = _USUAL_ROLLOUT_LENGTH if rollout_length is None else rollout_length
+        return length or _USUAL_LENGTH, later
+    # The martingale adds one example, and a rollout of tokens never reads its last.
+    most, total = longest - 1 - has_query, longest + (not has_query)
+    usual = min(_USUAL_LENGTH, most if rollout_length == 0 else total // 2)
+    length = length or max(2, usual)
+    if length > most:
+        raise InputError(f"length: the model takes up to {longest:,} examples, so at most {most:,}")
+    if rollout_length is None:
+        return length, min(_USUAL_ROLLOUT_LENGTH, total - length)
+    if length + rollout_length > total:
         raise InputError(
-            f"{key}: the model takes up to {longest:,} examples. These tests add {more:,} to a "
-            f"prompt's {wanted or 2:,}"
+            f"rollout_length: the model takes up to {longest:,} examples, which leaves "
+            f"{total - length:,} after a prompt of {length:,}"
         )
-    return wanted or min(_USUAL_LENGTH, room or _USUAL_LENGTH)
+    return length, rollout_length
 
 
 def _memory(

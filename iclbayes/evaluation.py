@@ -66,7 +66,7 @@ def evaluate(
     tests : mapping, str or path, optional
         Several test distributions by name, or a file with a section `tests`. Each is a change to
         the problem's config, or another problem with the same inputs. The references stay those
-        of the problem, and the result gains a dimension `test`. See docs/tests.md.
+        of the problem, and the result gains a dimension `test`. See docs/comparing.md.
     data : Prompts, pair of arrays, or callable, optional
         Your own prompts, in place of the config's task: `Prompts`, a pair (x, y), or a callable
         `(rng, prompts, length)` that returns either. Arrays set the number of prompts, and the
@@ -228,7 +228,7 @@ def evaluate_references(
     tests : mapping, str or path, optional
         Several test distributions by name, or a file with a section `tests`. Each is a change to
         the problem's config, or another problem with the same inputs. The references stay those
-        of the problem, and the result gains a dimension `test`. See docs/tests.md.
+        of the problem, and the result gains a dimension `test`. See docs/comparing.md.
     preset : str, optional
         The preset to start from.
     predictors : str or sequence of str, optional

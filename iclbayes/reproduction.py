@@ -13,7 +13,7 @@ from engine.core.io.paths import PathLike, check_writable, make_folder, user_pat
 from engine.core.progress import LOG, kept_if_interrupted
 from engine.core.resources import thread_count, thread_limit
 from engine.regression.config.settings import PromptCount
-from iclbayes.figures import FIGURES, THAT_TRAIN, Options, function_of
+from iclbayes.figures import FIGURES, THAT_TRAIN, WITH_A_PAPER_SIZE, Options, function_of
 from iclbayes.installation import require_training
 from iclbayes.plot_result import plot
 from iclbayes.saving import save_result
@@ -62,6 +62,8 @@ def reproduce(
         require_training(name)
     elif paper_size or steps is not None:
         raise InputError(f"{name} trains nothing, so paper_size and steps do not apply")
+    if paper_size and name not in WITH_A_PAPER_SIZE:
+        raise InputError(f"paper_size: does not apply to {name}, which has one size")
     folder = user_path(folder)
     options = Options(prompts, steps, paper_size, thread_count(threads), folder / "runs")
     check_netcdf_folder(folder)

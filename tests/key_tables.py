@@ -22,14 +22,14 @@ def section_keys(*schemas):
 
 
 PAGES = {
-    "config.md": [declared_keys(RiskSettings)],
+    "regression.md": [declared_keys(RiskSettings)],
     "ginc.md": [declared_keys(GincSettings)],
-    "pools.md": [
+    "sequences.md": [
         {key: field for key, field in declared_keys(MarkovConfig).items() if key != "preset"},
         section_keys(UrnConfig),
+        section_keys(NgramConfig, ContextTreeConfig, SwitchingConfig, HmmConfig),
     ],
     "gaussian-processes.md": [section_keys(GpConfig)],
-    "sequences.md": [section_keys(NgramConfig, ContextTreeConfig, SwitchingConfig, HmmConfig)],
     "training.md": [KEYS],
 }
 TABLE = re.compile(r"^\| Key \|.* Allowed \| Meaning \|\n(\|.*\n)*", re.MULTILINE)

@@ -9,7 +9,9 @@ import xarray as xr
 from engine.coherence import implied_prior, invariances, rollouts
 from engine.coherence.subjects import Subject
 from engine.core.errors import InputError
+from engine.core.io.arrays import as_floats
 from engine.core.moments import Moments
+from engine.core.probabilities import sums_to_one
 from engine.core.progress import LOG, Bar
 from engine.core.resources import check_memory
 from engine.core.seeds import TEST, generator
@@ -201,15 +203,21 @@ class Experiment:
                     found[place, prompt] = rollouts.implied_tasks(*asked)
             if hasattr(self.problem, "sample_posterior"):
                 examples = {name: array[: sizes.length] for name, array in sequence.items()}
-                rng = self._rng(_EXACT, prompt)
-                found[3, prompt] = self.problem.sample_posterior(examples, count, rng)
+                found[3, prompt] = self._exact_draws(examples, count, self._rng(_EXACT, prompt))
             advance(count * sizes.rollout_length)
         dims = "prompt", "rollout", "parameter"
         result = rollouts.distances(found[:2], {"exact": found[3], "bayes": found[2]})
         result["implied_posterior"] = ("predictor", *dims), found[:2]
         result["exact_posterior"] = dims, found[3]
         if not hasattr(self.problem, "sample_posterior"):
-            result["exact_posterior"].attrs["reason"] = (
-                "this problem has no posterior over w to draw"
-            )
+            result["exact_posterior"].attrs["reason"] = "this problem has no sample_posterior"
         return result.assign_coords(prompt=range(sizes.rollout_prompts), parameter=range(size))
+
+    def _exact_draws(self, examples: Arrays, count: int, rng: np.random.Generator) -> np.ndarray:
+        drawn = as_floats("sample_posterior", self.problem.sample_posterior(examples, count, rng))
+        if drawn.shape != (shape := (count, self.inputs.size)):
+            raise InputError(f"sample_posterior: returned shape {drawn.shape}; expected {shape}")
+        if not np.isfinite(drawn).all() or (self.has_tokens and not sums_to_one(drawn).all()):
+            expected = "probabilities that sum to 1" if self.has_tokens else "finite numbers"
+            raise InputError(f"sample_posterior: expected rows of {expected}")
+        return drawn

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from engine.core.config.array_keys import with_arrays
 from engine.core.config.documents import Document, leaves
 from engine.core.config.layers import ConfigLayer, MergeRules, merge, read_layer
 from engine.core.config.schema import Section, flattened
 from engine.core.config.stack import Stack
-from engine.core.errors import InputError, MismatchError
+from engine.core.errors import MismatchError
 from engine.core.io.array_notes import counted, note_reading
-from engine.core.probabilities import check_sums, sums_to_one
+from engine.core.probabilities import check_sums, probabilities_in
 from engine.core.resources import check_memory
 from engine.core.seeds import POOL_WEIGHTS, TASK_POOL, generator
 from engine.pools.pool import Pool, dirichlet, normalised
@@ -23,7 +22,6 @@ from engine.pools.settings import (
     MAX_STATES,
     MarkovConfig,
     UrnConfig,
-    check_state_names,
 )
 from engine.pools.stationary import has_one_stationary
 
@@ -88,33 +86,13 @@ def resolve(family: Family, stack: Stack) -> PoolConfig:
 def _with_arrays(family: Family, document: Document) -> Document:
     own = f"{family.section}.{family.own}"
     keys = [own, f"{family.section}.weights", f"{family.section}.start"]
-    loaded = with_arrays(document, keys, _from_table)
+    loaded = with_arrays(document, keys, probabilities_in, lambda found: found)
     file, rows = (dict(leaves(each.data)).get(own, ()) for each in (document, loaded))
     if rows is not file and np.ndim(rows) == (3 if family is CHAINS else 2):
         members, *_, symbols = np.shape(rows)
         what = f"{counted(members, family.members)} of {counted(symbols, family.symbols)}"
         note_reading(family.section, [file], what)
     return loaded
-
-
-def _from_table(table: pd.DataFrame, key: str) -> np.ndarray:
-    """A table of transitions holds the chains' matrices one below another."""
-    values, doubt = table.to_numpy(), next(iter(table.attrs["doubts"].values()), "")
-    if key.endswith(("weights", "start")) and 1 in values.shape:
-        return values.ravel()  # Any other reading has another length, which the pool refuses.
-    is_square = key.endswith("transitions") and values.size and len(values) % values.shape[1] == 0
-    # The sums tell row numbers from data, except that a header 0,1 and a lone row's 0 add up too.
-    has_no_header = isinstance(table.columns, pd.RangeIndex)
-    adds_up = has_no_header and (values[0].tolist() == [0, 1] or values[:, :1].tolist() == [[0]])
-    if doubt and (not sums_to_one(values).all() or (adds_up and not is_square)):
-        raise InputError(doubt)
-    if values.size and values.max() > 1 and not (values % 1).any() and not key.endswith("weights"):
-        remedy = 'divide each row by its sum, as pd.crosstab(..., normalize="index") does'
-        raise InputError(f"the table holds counts; {remedy}")
-    if is_square:
-        check_state_names(table)
-        return values.reshape(-1, values.shape[1], values.shape[1])
-    return values
 
 
 def _section(family: Family, values: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,13 +5,15 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from pydantic import Field, PlainValidator
 
 from engine.core.config.schema import Section
 from engine.core.config.value_types import Array, Choice, Integer, Number, Seed
 from engine.core.errors import InputError, quoted
-from engine.core.io.arrays import to_numpy
-from engine.core.io.frames import is_counting, with_names_as_index
+from engine.core.io.arrays import in_axis_order, to_numpy
+from engine.core.io.frames import with_names_as_index
+from engine.core.probabilities import check_state_names
 
 MAX_STATES = 256
 MAX_COLOURS = 65_536
@@ -21,18 +23,6 @@ Members = Annotated[Integer, Field(ge=1, le=MAX_MEMBERS)]
 Alpha = Annotated[Number, Field(ge=0.01, le=1e6)]
 Length = Annotated[Integer, Field(ge=1, le=10**6)]
 Prompts = Annotated[Integer, Field(ge=2, le=10**9)]
-
-
-def check_state_names(matrices: pd.DataFrame) -> None:
-    """Where rows and columns both name the states, each matrix must list them alike."""
-    rows, columns = ([str(name).removesuffix(".0") for name in axis] for axis in matrices.axes)
-    if rows == columns * (len(rows) // len(columns)) or not set(rows) & set(columns):
-        return
-    if set(rows) == set(columns):
-        raise InputError("the rows and the columns name the states in different orders")
-    if not is_counting(rows):  # Then the rows are merely numbered.
-        odd = quoted(min(set(rows) ^ set(columns)))
-        raise InputError(f"the state {odd} needs both a row and a column")
 
 
 @dataclass(frozen=True)
@@ -45,6 +35,11 @@ class _Probabilities(Array):
     def _without_names(self, value: Any) -> Any:
         if isinstance(value, list | tuple) and value and isinstance(value[0], pd.DataFrame):
             return [self._without_names(item) for item in value]
+        if isinstance(value, xr.DataArray):
+            value = in_axis_order(value)
+            if self.axes == 3 and value.ndim > 1 and value.size:
+                names = [value.get_index(dim) for dim in value.dims[-2:]]
+                check_state_names(pd.DataFrame(index=names[0], columns=names[1]))
         if isinstance(value, pd.DataFrame):
             value = with_names_as_index(value)
             if self.axes == 3 and value.size:

@@ -166,6 +166,7 @@ class Tokens:
         """Rows that sum to 1, or to 0 where the predictor says that the prefix is impossible."""
         if found.ndim > 1 and found.shape[:-1] == shape[:-1] and found.shape != shape:
             padding = f". If the rest is padding, give vocabulary={self.size} (--vocabulary)"
+            padding += "; for a language model, give words (--words)"
             raise InputError(
                 f"predictor {name!r}: returned shape {found.shape}; expected {shape}. A network's "
                 f"vocabulary must be the problem's {self.size} tokens plus its offset"

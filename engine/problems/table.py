@@ -114,6 +114,8 @@ class ProblemTable:
             if stack.get(key) is not None:
                 preset_text = f"the preset {name}, which is for another problem"
                 other = preset_text if built_in.training_presets else OWN_SECTION
+                if built_in.training_presets and not (preset or stack.get("preset")):
+                    other = f"the section {built_in.name}, which is for another problem"
                 raise stack.error(key, f"contradicts {other}")
         _, settings = built_in.training_presets.get(name, ("", {}))
         base, sections = Document(settings, level=Level.PRESET), built_in.sections

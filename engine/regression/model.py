@@ -236,7 +236,7 @@ class Task:
         The covariance of the inputs, which may be singular. `tau_x` is then None. The default is
         that of `prior`, if it has one.
     shift : str, optional
-        One of Garg et al.'s shifts, as docs/benchmarks.md lists them.
+        One of Garg et al.'s shifts, as docs/regression.md lists them.
     scale : float, optional
         The factor of the shifts "scaled-x" and "scaled-w". The default is 2.
     shift_seed : int, optional

@@ -128,10 +128,10 @@ class SwitchingProblem(_Source):
 
     @cached_property
     def best_decay(self) -> float:
-        """The decay with the least log loss on a fixed sample of about ten segments a sequence."""
+        """The decay with the least log loss on fixed sequences of ten or more segments."""
         if not self.hazard:
             return 1.0
-        length = int(np.clip(10 / self.hazard, 16, 2**14))
+        length = int(np.clip(10 / self.hazard, 256, 2**14))
         rows = range(max(2, 2 * _TOKENS_TO_FIT // (length * self.symbols)))
         drawn, inputs = self.draw_rows((0, VALIDATION, 0), rows, length), Tokens(self.symbols)
 

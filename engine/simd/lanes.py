@@ -22,7 +22,6 @@ OCTET = 8
 
 Lanes: TypeAlias = Any
 Words: TypeAlias = Any
-Mask: TypeAlias = Any
 LaneArray: TypeAlias = Any  # A pointer to `Lanes`, indexed from 0 without bounds checks.
 
 

@@ -43,7 +43,7 @@ def hmm_infer(
         A config with an `hmm` section, its file, "mess3", a problem that `load_problem` made from
         one of those, or a fitted `hmmlearn.hmm.CategoricalHMM`.
     tokens : array_like, shape (sequences, length) or (length,)
-        Token ids from 0.
+        Token ids from 0. The sequences have one length.
     after : xarray.Dataset, str or path, optional
         An earlier result of this function, whose sequences these continue.
     threads : int, optional
@@ -72,7 +72,10 @@ def hmm_infer(
     before = np.broadcast_to(model.log_start, (len(ids), *model.start.shape))
     if after is not None:
         settings = json.loads(to_json(problem.settings()))
-        before = earlier_inference(after, "hmm-inference", settings, len(ids))["log_forward"].values
+        earlier = earlier_inference(after, "hmm-inference", settings, len(ids))["log_forward"]
+        if sorted(earlier.shape[1:]) != sorted(model.start.shape):
+            raise InputError("after: needs every member and state, so pass it without cutting it")
+        before = earlier.sortby(["member", "state"]).transpose(..., "member", "state").values
     elif ids.shape[1] == 1 < len(ids):
         warn(f"tokens: is read as {len(ids):,} sequences of one token; ravel a single sequence")
     width = 4 * (model.start.size + model.symbols + 2)

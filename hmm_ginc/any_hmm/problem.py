@@ -1,17 +1,14 @@
 """Any HMM or mixture of HMMs, as a problem to evaluate and to train on."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from engine.core.config.array_keys import with_arrays
 from engine.core.config.documents import Document
 from engine.core.config.layers import ConfigLayer, MergeRules
-from engine.core.errors import InputError, MismatchError
-from engine.core.probabilities import check_sums, sums_to_one
+from engine.core.errors import MismatchError
+from engine.core.probabilities import check_sums
 from engine.core.seeds import SeedLike
 from engine.problems.protocol import Arrays
 from engine.problems.token_predictors import ChunkedPredictor, checked_ids
@@ -20,15 +17,14 @@ from engine.sequences.predictors import simpler_counts
 from engine.sequences.training_presets import for_a_cpu
 from hmm_ginc.any_hmm.model import HmmMixture
 from hmm_ginc.any_hmm.settings import HmmConfig
+from hmm_ginc.any_hmm.user_arrays import AXES, is_from_hmmlearn, with_plain_arrays
 
 _MESS3 = {"x": 0.05, "a": 0.85}
-_IN_HMMLEARN = {"start": "startprob_", "transitions": "transmat_", "emissions": "emissionprob_"}
-_AXES = {"start": 1, "transitions": 2, "emissions": 2}  # For one HMM.
 _MAX_SYMBOLS_FOR_BIGRAMS = 4096
 
 
 def _outdated(earlier: ConfigLayer, later: ConfigLayer) -> Iterator[str]:
-    if later.section("hmm.").keys() >= _AXES.keys():  # It is another model altogether.
+    if later.section("hmm.").keys() >= AXES.keys():  # It is another model altogether.
         yield from (f"hmm.{key}" for key in (*_MESS3, "weights"))
 
 
@@ -39,7 +35,7 @@ class HmmProblem(SampledProblem):
     why_not_exchangeable = "each hidden state depends on the one before it"
 
     def __init__(self, weights: Any = None, **given: Any) -> None:
-        self.section = given if given.keys() & _AXES.keys() else _MESS3 | given
+        self.section = given if given.keys() & AXES.keys() else _MESS3 | given
         start, transitions, emissions = _tables(self.section)
         if weights is not None:
             self.section = {**self.section, "weights": weights}
@@ -48,10 +44,7 @@ class HmmProblem(SampledProblem):
 
     @classmethod
     def with_arrays(cls, document: Document) -> Document:
-        """Take the arrays from any files, or from a model of hmmlearn."""
-        if is_from_hmmlearn(model := document.data.get("hmm")):
-            document = replace(document, data={**document.data, "hmm": _from_hmmlearn(model)})
-        return with_arrays(document, [f"hmm.{key}" for key in (*_AXES, "weights")], _from_table)
+        return with_plain_arrays(document)
 
     def draw_rows(self, seed: SeedLike, rows: range, length: int) -> Arrays:
         return self.model.draw(seed, rows, length)
@@ -76,12 +69,13 @@ def _tables(section: Any) -> list[np.ndarray]:
         transitions = stays * (1 - 2 * section["x"]) + (1 - stays) * section["x"]
         emissions = stays * own + (1 - stays) * (1 - own) / 2
         return [np.full((1, 3), 1 / 3), transitions[None], emissions[None]]
-    for key in (key for key in _AXES if key not in section):
+    for key in (key for key in AXES if key not in section):
         raise MismatchError(key, "is missing; give start, transitions and emissions together")
     for key in (key for key in _MESS3 if key in section):
         raise MismatchError(key, "is for Mess3, and contradicts your own arrays")
     states, symbols = section["transitions"].shape[-1], section["emissions"].shape[-1]
-    members = max((len(section[k]) for k, n in _AXES.items() if section[k].ndim > n), default=1)
+    by_member = (section[key] for key, axes in AXES.items() if section[key].ndim > len(axes))
+    members = max(map(len, by_member), default=1)
     shapes = {"start": (states,), "transitions": (states, states), "emissions": (states, symbols)}
     tables = []
     for key, shape in shapes.items():
@@ -103,26 +97,6 @@ def _weights(given: np.ndarray | None, members: int) -> np.ndarray:
     if not weights.any():
         raise MismatchError("weights", "are all 0")
     return np.asarray(weights / weights.sum())
-
-
-def _from_table(table: pd.DataFrame, key: str) -> np.ndarray:
-    values, doubt = table.to_numpy(), next(iter(table.attrs["doubts"].values()), "")
-    if key.endswith(("weights", "start")) and 1 in values.shape:
-        return np.asarray(values.ravel())
-    if doubt and not sums_to_one(values).all():
-        raise InputError(doubt)
-    return np.asarray(values)
-
-
-def is_from_hmmlearn(source: Any) -> bool:
-    return any(each.__module__.startswith("hmmlearn.") for each in type(source).__mro__)
-
-
-def _from_hmmlearn(model: Any) -> dict[str, Any]:
-    is_categorical = any(each.__name__ == "CategoricalHMM" for each in type(model).__mro__)
-    if not is_categorical or not all(hasattr(model, name) for name in _IN_HMMLEARN.values()):
-        raise InputError(f"hmm: expected a fitted CategoricalHMM, got a {type(model).__name__}")
-    return {key: getattr(model, name) for key, name in _IN_HMMLEARN.items()}
 
 
 _ROW = built_in(

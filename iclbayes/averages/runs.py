@@ -34,7 +34,7 @@ def average(result: ResultLike, over: str | Sequence[str] = "seed") -> xr.Datase
 
     With n runs, the square of `_stderr` is their sample variance over n. Where the runs share their
     prompts, as training seeds do, it also holds the mean of their squared errors over prompts.
-    docs/seeds-and-tables.md gives the details.
+    docs/sweeps.md gives the details.
 
     Parameters
     ----------

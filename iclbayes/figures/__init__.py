@@ -26,11 +26,9 @@ FIGURES = {
     "belief-geometry": "sequences",
     "coherence": "coherence",
 }
+WITH_A_PAPER_SIZE = "transformer", "ginc-networks", "phase-diagram", "probes"
 THAT_TRAIN = (
-    "transformer",
-    "ginc-networks",
-    "phase-diagram",
-    "probes",
+    *WITH_A_PAPER_SIZE,
     "linear-attention",
     "induction-stages",
     "belief-geometry",

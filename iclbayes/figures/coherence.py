@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 import iclbayes
 from engine.coherence.experiment import LONG_NAMES
-from engine.core.errors import InputError
 from engine.core.io.results import labelled
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import record, swept
+from iclbayes.installation import require_extra
 from iclbayes.plotting.coherence import draw_predictors
 from iclbayes.plotting.predictors import predictor_styles
 from iclbayes.plotting.style import COLOURS
@@ -41,8 +41,7 @@ _TRAINING = {
 
 
 def compute_coherence(options: Options) -> xr.Dataset:
-    if options.paper_size:
-        raise InputError("paper_size: does not apply to coherence, which has one size")
+    require_extra("coherence", "lightning_models.analysis.language.words")  # Before any training.
     sizes: dict[str, Any] = SIZES | {"prompts": options.prompts or 64, "threads": options.threads}
     run = options.runs / swept(options, _TRAINING)["run_directory"].item()
     found = {"transformer": iclbayes.coherence(run, **sizes)}

@@ -3,7 +3,6 @@
 import xarray as xr
 from matplotlib.figure import Figure
 
-from engine.core.errors import InputError
 from engine.core.io.results import labelled
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import record, swept
@@ -32,8 +31,6 @@ _CONFIG = {
 
 
 def compute_linear_attention(options: Options) -> xr.Dataset:
-    if options.paper_size:
-        raise InputError("paper_size: does not apply to linear-attention, which has one size")
     comparison = {"prompts": options.prompts or 200_000, "checkpoints": False}
     run = swept(options, _CONFIG | {"compare": comparison}).squeeze("seed", drop=True)
     result = xr.merge([with_uncertainty(run, n) for n in ("learning_risk", "mean_learning_risk")])

@@ -5,7 +5,6 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import iclbayes
-from engine.core.errors import InputError
 from engine.core.io.results import labelled
 from iclbayes.figures import Options
 from iclbayes.figures.training_sweeps import record, swept
@@ -28,19 +27,11 @@ _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 _MOST_POINTS = 20_000
 
 
-def _refuse_paper_size(options: Options, name: str) -> None:
-    if options.paper_size:
-        raise InputError(f"paper_size: does not apply to {name}, which has one size")
-
-
 def compute_induction_stages(options: Options) -> xr.Dataset:
-    _refuse_paper_size(options, "induction-stages")
     config = _INDUCTION | {"compare": {"prompts": options.prompts or 2000}}
     run = swept(options, config).squeeze("seed", drop=True)
-    result = run[[name for name in run if str(name).startswith(_STAGE_NAMES)]].drop_attrs(
-        deep=False
-    )
-    return labelled(result, "figure", record(options), {})
+    names = [name for name in run if str(name).startswith(_STAGE_NAMES)]
+    return labelled(run[names].drop_attrs(deep=False), "figure", record(options), {})
 
 
 def draw_induction_stages(result: xr.Dataset) -> Figure:
@@ -64,7 +55,6 @@ def compute_belief_geometry(options: Options) -> xr.Dataset:
     from lightning_models.devices.torch_settings import torch_settings
     from lightning_models.runs.directory import initial_network
 
-    _refuse_paper_size(options, "belief-geometry")
     grid = swept(options, _MESS3 | {"compare": {"prompts": 2, "checkpoints": False}})
     run = iclbayes.load_run(options.runs / grid["run_directory"].item())
     count, length = max(options.prompts or 5000, 40), run.config.run.data.length - 1
@@ -105,9 +95,8 @@ def draw_belief_geometry(result: xr.Dataset) -> Figure:
     for name in result["network"].values:
         one = result.sel(network=name)
         r2, low, high = (one[f"r2{end}"].item() for end in ("", "_low", "_high"))
-        shown[f"read from the {name} network\nR² = {r2:.4f} ({low:.4f} to {high:.4f})"] = one[
-            "read_out"
-        ]
+        title = f"read from the {name} network\nR² = {r2:.4f} ({low:.4f} to {high:.4f})"
+        shown[title] = one["read_out"]
     colours = result["belief"].values.clip(0, 1)
     for axes, (title, beliefs) in zip(every, shown.items(), strict=True):
         axes.fill(*_CORNERS.T, fill=False, color="0.7", lw=0.6)

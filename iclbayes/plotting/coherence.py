@@ -17,6 +17,7 @@ Styles = Mapping[str, dict[str, Any]]
 _LABELS = {
     "order_spread": "variance over orders",
     "martingale_gap": "martingale gap",
+    "implied_unexplained": "share that counts\nleave unexplained",
     "implied_decay": "implied decay",
 }
 _MOST_PROMPTS = 2
@@ -58,24 +59,27 @@ def draw_predictors(result: xr.Dataset, styles: Styles) -> Figure:
     return figure
 
 
+def _marked(result: xr.Dataset, name: str) -> xr.Dataset:
+    """The flag of a fitted number has its own meaning, and so its own mark."""
+    found = with_uncertainty(result, name)
+    is_fitted = name in ("implied_alpha", "implied_decay")
+    return found.rename({f"{name}_unreliable": f"{name}_undetermined"}) if is_fitted else found
+
+
 def _side_by_side(axes: Axes, result: xr.Dataset, name: str, styles: Styles, ideal: float) -> None:
     for place, (predictor, style) in enumerate(styles.items()):
-        one = (
-            with_uncertainty(result, name)
-            .sel(predictor=[predictor])
-            .assign_coords(predictor=[place])
-        )
+        one = _marked(result, name).sel(predictor=[predictor]).assign_coords(predictor=[place])
         curve(axes, one, name, **style | {"ms": 5})
     axes.axhline(ideal, color="0.6", lw=0.8, zorder=0)
     axes.set(xticks=[], xlim=(-0.5, len(styles) - 0.5), xlabel="predictor, by colour")
-    low, high = axes.get_ylim()
+    low, high = np.clip(axes.get_ylim(), -0.1, 2.1) if ideal else axes.get_ylim()
     least = 0.02 if ideal else 1e-9  # So that rounding error does not fill the panel.
     axes.set_ylim(min(low, ideal - least), max(high, ideal + least))
 
 
 def _draw_alpha(axes: Axes, result: xr.Dataset, styles: Styles) -> None:
     for place, (predictor, style) in enumerate(styles.items()):
-        one = with_uncertainty(result, "implied_alpha").sel(predictor=predictor)
+        one = _marked(result, "implied_alpha").sel(predictor=predictor)
         for symbol in one["symbol"].values:
             beside = [symbol + 0.6 * (place + 0.5) / len(styles) - 0.3]
             alone = one.sel(symbol=[symbol]).assign_coords(symbol=beside)

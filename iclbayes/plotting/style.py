@@ -38,6 +38,7 @@ PER_DIMENSION = "per_dimension"
 MARKS: dict[str, tuple[str, dict[str, Any], str]] = {
     "_at_end": ("diamond", {"marker": "D", "ms": 5.5}, "may lie outside the range of k"),
     "_unreliable": ("ring", {"marker": "o"}, "dominated by rare prompts"),
+    "_undetermined": ("square", {"marker": "s", "ms": 5.5}, "not determined by the predictions"),
 }
 _STYLE_LOCK = threading.RLock()  # All threads share matplotlib's settings.
 _STYLE: dict[Any, Any] = {

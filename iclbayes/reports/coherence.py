@@ -48,4 +48,6 @@ def _print_implied_prior(result: xr.Dataset, every_row: bool) -> None:
     print_table(["", *(f"{name} " for name in result["predictor"].values)], rows)
     if any(cell.endswith("*") for row in rows for cell in row):
         note("* The predictions do not determine this number.")
-    note("Those are the Dirichlet prior and the decay that fit best. A Bayesian's decay is 1.")
+    note(
+        "Those are the Dirichlet prior and the decay that fit best. Plain counts have a decay of 1."
+    )

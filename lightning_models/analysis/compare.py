@@ -53,14 +53,14 @@ def compare(
         A run directory written by `train`. Several runs, of one kind of problem, are compared in
         turn and joined along a dimension `run`. With `problem`, it may be any other network: a
         module, a Hugging Face model or its folder or hub name, or a mapping from training steps
-        to those, whose last is the "model". See docs/models.md.
+        to those, whose last is the "model". See docs/comparing.md.
     networks : mapping of str to network, optional
         In place of `folder`: runs and any other networks, by name. They get the same prompts, and
         are joined along a dimension `network`. The default problem is that of the runs.
     problem : Problem, str, path or mapping, optional
         For a network of your own: anything that `load_problem` accepts. For a run: your own
         problem, if it was trained on one. A run stores no code, so the problem must be passed
-        again, with the same settings. See docs/problems.md.
+        again, with the same settings. See docs/own-code.md.
     code : str, path, module or mapping, optional
         Supplies the problem, the network and the predictors that are named. See docs/own-code.md.
     predictors : str, sequence of str or mapping, optional
@@ -69,7 +69,7 @@ def compare(
     tests : mapping, str or path, optional
         Several test distributions by name, or a file with a section `tests`. Each is a change to
         the problem's config, or another problem with the same inputs. The references stay those
-        of the problem, and the result gains a dimension `test`. See docs/tests.md.
+        of the problem, and the result gains a dimension `test`. See docs/comparing.md.
     offset : int, optional
         For a token network of your own: its id of the problem's token 0, as in `token_predictor`.
     vocabulary : int, optional

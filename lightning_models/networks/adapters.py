@@ -201,9 +201,8 @@ class TokenPredictor:
     def roll_out(self, prompt: np.ndarray, uniforms: np.ndarray) -> np.ndarray | None:
         """Continuations by a key-value cache, or None if the network has none."""
         model, offset = getattr(self.network, "model", None), getattr(self.network, "offset", 0)
-        if not isinstance(self.network, ShiftedTokens | HuggingFaceNetwork) or not is_hugging_face(
-            model
-        ):
+        is_wrapped = isinstance(self.network, ShiftedTokens | HuggingFaceNetwork)
+        if not (is_wrapped and is_hugging_face(model)):
             return None
         ids = offset + np.arange(self.last(prompt[None]).shape[1])
         return roll_out(Steps(model, ids[prompt].tolist(), ids[:, None], ids.tolist()), uniforms)

@@ -88,7 +88,7 @@ def train(
         The run directory. It must be new or empty, or hold a run with the same config.
     problem : Problem, optional
         Your own problem, which replaces the preset's. A run stores its settings but not its code,
-        so pass it again to resume. See docs/problems.md.
+        so pass it again to resume. See docs/own-code.md.
     code : str, path, module or mapping, optional
         Supplies the problem and the network that the config names. See docs/own-code.md.
     data : callable, optional

@@ -193,6 +193,18 @@ def test_bad_requests_are_refused(tmp_path):
         reproduce("all", tmp_path, paper_size=True)
 
 
+@pytest.mark.slow
+def test_the_figures_of_sequences_hold_their_runs_own_numbers(figure, tmp_path):
+    stages = figure("induction-stages", steps=2, prompts=20, threads=1)
+    expected = compare(next(tmp_path.glob("runs/seed=0-*")), prompts=20, threads=1)
+    np.testing.assert_allclose(stages.mixture_weight, expected.mixture_weight, atol=1e-6)
+
+    geometry = figure("belief-geometry", steps=2, prompts=40, threads=1)
+    missed = np.square(geometry.read_out - geometry.belief).sum(["point", "state"])
+    variation = np.square(geometry.belief - geometry.belief.mean("point")).sum()
+    np.testing.assert_allclose(geometry.r2, 1 - missed / variation, atol=1e-3)
+
+
 def test_one_layer_of_linear_attention_learns_one_gradient_step(figure):
     result = figure("linear-attention", steps=400, prompts=20_000, threads=1)
     assert_within_errors(

@@ -11,6 +11,7 @@ import pytest
 
 import iclbayes
 from engine.core.config.stack import ChangedConfig
+from iclbayes.problems import PROBLEMS
 from iclbayes.result_kinds import KINDS
 from tests import key_tables, tiny_results
 from tests.snippets import run_python, run_shell
@@ -66,7 +67,7 @@ def test_an_example_runs(script, tmp_path):
 
 def test_the_docs_show_the_example_of_raventos_as_it_is():
     config = (ROOT / "examples/raventos.yaml").read_text()
-    assert config in snippets(ROOT / "docs/seeds-and-tables.md", "yaml")
+    assert config in snippets(ROOT / "docs/grids.md", "yaml")
 
 
 def test_the_tutorial_opens_as_a_notebook():
@@ -98,6 +99,17 @@ def names_in_tables(*pages):
     return {name for row in lines if row.startswith("|") for name in re.findall(r"`(\w+)`", row)}
 
 
+def test_every_problem_is_in_the_table_of_problems():
+    assert all(f"`{each.name}`" in (ROOT / "docs/problems.md").read_text() for each in PROBLEMS)
+
+
+def test_every_page_is_in_the_index_and_every_picture_is_shown():
+    index, pages = (ROOT / "docs/index.md").read_text().split(), PAGES[1:]
+    assert {page.stem for page in pages} - set(index) == {"index"}
+    shown = {name for page in PAGES for name in re.findall(r"images/(.*)\)", page.read_text())}
+    assert shown == {path.name for path in ROOT.glob("docs/images/*")}
+
+
 def test_every_public_name_has_a_place_in_its_table():
     assert set(iclbayes.__all__) - names_in_tables("api.md") == set()
 
@@ -105,8 +117,8 @@ def test_every_public_name_has_a_place_in_its_table():
 # By kind, the other pages whose tables describe its variables. results.md links to each.
 DESCRIBED_ELSEWHERE = {
     **dict.fromkeys(["risk", "bounds"], "theory.md"),
-    **dict.fromkeys([kind for kind in KINDS if "reference" in KINDS[kind].dims], "algorithms.md"),
-    "probe": "probes.md",
+    **dict.fromkeys([kind for kind in KINDS if "reference" in KINDS[kind].dims], "analyses.md"),
+    **dict.fromkeys(["probe", "coherence"], "analyses.md"),
     "language-model": "language-models.md",
 }
 

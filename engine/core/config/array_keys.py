@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import xarray as xr
 
 from engine.core.config.documents import Document, leaves
 from engine.core.errors import InputError, quoted
 from engine.core.io.array_files import ENDINGS, TABLES, read_npy, read_table, read_variable
+from engine.core.io.arrays import in_axis_order
 from engine.core.io.paths import check_not_an_output, user_path
 
 
@@ -35,6 +37,7 @@ def with_arrays(
     document: Document,
     keys: Collection[str],
     from_table: Callable[[pd.DataFrame, str], Any],
+    from_variable: Callable[[xr.DataArray], Any] = lambda found: in_axis_order(found).values,
 ) -> Document:
     """The document with each file's array in place of its name, for these keys."""
     for key, path, variable in [each for each in _named_files(document) if each.key in keys]:
@@ -46,7 +49,8 @@ def with_arrays(
             elif ending == ".npy":
                 array = read_npy(path)
             elif ending == ".nc":
-                array = read_variable(path, variable or key.rpartition(".")[2], bool(variable))
+                name = variable or key.rpartition(".")[2]
+                array = from_variable(read_variable(path, name, bool(variable)))
             else:
                 expected = f"expected numbers, or a file that ends in {', '.join(ENDINGS)}"
                 raise InputError(f"{expected}; got {quoted(path.name)}")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from engine.core.errors import InputError, unknown
 from engine.core.io.frames import doubt_about_columns, is_counting, with_names_as_index
@@ -15,7 +16,6 @@ from engine.core.io.text import read_text
 MAX_MEGABYTES = 256
 TABLES = (".csv", ".tsv", ".txt")
 ENDINGS = (*TABLES, ".npy", ".nc")
-_LEADING_AXES = ("component", "chain", "chains", "urn", "urns", "from")
 _WANTED = re.compile(r"(?i)(mu|w|x)([\d_.\[][\w.\[\]]*)?|weights?|pi")
 _DECIMAL_COMMA = re.compile(r"(.* )?[-+]?\d+,\d+([eE][-+]?\d+)?")
 
@@ -32,15 +32,14 @@ def read_npy(path: Path) -> np.ndarray:
         ) from None
 
 
-def read_variable(path: Path, name: str, is_named: bool) -> np.ndarray:
-    """A netCDF variable, with components or members first. A lone one need not be named."""
+def read_variable(path: Path, name: str, is_named: bool) -> xr.DataArray:
+    """A netCDF variable. A lone one need not be named."""
     dataset = read_netcdf(path)
     names = [str(each) for each in dataset.data_vars]
     if name not in names and (is_named or len(names) != 1):
         remedy = "" if is_named else f". Name one as {path.name}:NAME"
         raise InputError(f"{path}: {unknown('variable', name, names)}{remedy}")
-    variable = dataset[name if name in names else names[0]]
-    return variable.transpose(*_LEADING_AXES, ..., missing_dims="ignore").values
+    return dataset[name if name in names else names[0]]
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from engine.core.errors import InputError, quoted
 from engine.core.io.frames import COORDINATE, WEIGHT, doubt_about_columns, with_names_as_index
+
+_MEMBERS = ("component", "chain", "chains", "urn", "urns", "member", "members")
 
 
 def to_numpy(values: Any) -> Any:
@@ -37,6 +40,19 @@ def as_floats(name: str, values: Any) -> np.ndarray:
         return np.asarray(array, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name}: expected a rectangular array of real numbers: {error}") from None
+
+
+def in_axis_order(array: xr.DataArray, last: tuple[str, ...] = ("from", "to")) -> xr.DataArray:
+    """Components or members first, and any dimension named in `last` at its place from the end."""
+    places = {
+        name: at for at, name in enumerate(last, array.ndim - len(last)) if name in array.dims
+    }
+    order = sorted(
+        (dim for dim in array.dims if dim not in places), key=lambda d: d not in _MEMBERS
+    )
+    for name, at in places.items():
+        order.insert(max(at, 0), name)
+    return array.transpose(*order)
 
 
 def by_coordinate_name(values: Any, prefix: str) -> Any:

@@ -1,4 +1,4 @@
-"""The one reader of delimited text: arrays, prompts and labelled texts. See docs/tables.md."""
+"""The one reader of delimited text: arrays, prompts and labelled texts. See docs/config.md."""
 
 import csv
 import math

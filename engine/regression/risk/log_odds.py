@@ -1,6 +1,6 @@
 """The log odds between two components, as a function of a prompt's standard normals.
 
-Typical prompts from a task favour one component. "Misleading prompts" in docs/departures.md derives
+Typical prompts from a task favour one component. "Misleading prompts" in docs/theory.md derives
 what follows. If we freeze its shifted centre and that of another component, the other's log odds
 are a constant plus one term for each example. In that example's standard normals z (those of its
 input and of its label's noise), the term is

@@ -3,7 +3,7 @@
 The log odds of `log_odds.py` have a cumulant generating function K(s) in closed form, and a
 saddle-point estimate gives the moments of the other component's posterior weight. The saddle point
 s also defines the exponential tilt that makes those prompts typical. "Misleading prompts" in
-docs/departures.md derives the formulas. These estimates only guide the sampling and the flags, so
+docs/theory.md derives the formulas. These estimates only guide the sampling and the flags, so
 an error in them can cost time, but adds no bias.
 """
 

@@ -1,7 +1,7 @@
 """The risk of a pool of exact tasks on its own prompts, from pairs of tasks that are confusable.
 
 Both risks are then the mean variance of the posterior, which comes from the rare prompts that
-cannot tell two tasks apart. "Confusable pairs" in docs/departures.md derives the estimator.
+cannot tell two tasks apart. "Confusable pairs" in docs/theory.md derives the estimator.
 """
 
 from collections.abc import Iterator

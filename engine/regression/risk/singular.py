@@ -1,6 +1,6 @@
 """The risks under a wide prior with k just above d, where nearly singular inputs dominate them.
 
-"Nearly singular inputs" in docs/departures.md derives the estimator.
+"Nearly singular inputs" in docs/theory.md derives the estimator.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Upper bounds that hold at every k for noiseless labels. docs/departures.md derives them.
+"""Upper bounds that hold at every k for noiseless labels. docs/theory.md derives them.
 
 Every margin u > 0 and exponent s in [0, 1] gives a valid bound, so each is minimised on a grid.
 Arrays run over (k, u), and then over (component, s).
@@ -39,7 +39,7 @@ def operations_for_bounds(config: RiskConfig) -> float:
 
 
 def risk_bounds(config: RiskConfig, labels_inform: bool = True) -> RiskBounds:
-    """Compute the bounds B1 and B2 of docs/departures.md.
+    """Compute the bounds B1 and B2 of docs/theory.md.
 
     Pass `labels_inform=False` only if the labels favour no component, so that Psi_w is 0.
     """

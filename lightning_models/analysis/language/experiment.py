@@ -14,7 +14,7 @@ from pydantic import Field
 
 from engine.core.config.schema import check_arguments, checked
 from engine.core.config.value_types import Choice, Integer, IntegerSet, Seed, Switch
-from engine.core.errors import InputError, quoted, unknown
+from engine.core.errors import InputError, quoted, unknown, warn
 from engine.core.io.paths import PathLike, check_not_an_input, check_writable, user_path
 from engine.core.io.results import check_result_path, labelled, save_result
 from engine.core.io.table_layout import TableLayout
@@ -233,6 +233,13 @@ def _score_all(
     progress: bool,
 ) -> xr.Dataset:
     endings = task.endings()
+    (first,) = task.prompts(drawn[0], drawn[0].shown, counts[-1:])
+    followed = [label + task.format.after_label + task.next_example for label in task.labels]
+    if not scorer.scores_what_is_written(first, endings, followed):
+        warn(
+            "a label shares a token with the separator, so it is scored in other tokens than the "
+            "examples show; choose another separator or label"
+        )
     score: Callable[[Sequence[Continuation]], np.ndarray] = scorer.score
     saved = None
     if output is not None:

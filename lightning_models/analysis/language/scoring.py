@@ -103,13 +103,9 @@ class Scorer:
         tokenizer = self.tokenizer
         if not getattr(tokenizer, "chat_template", None):
             raise InputError("chat: this tokenizer has no chat template")
-        for special in (each for each in tokenizer.get_added_vocab() if each.strip()):
-            if special in message and self._encode([special]) != [
-                [tokenizer.get_added_vocab()[special]]
-            ]:
-                raise InputError(
-                    f"prefix: holds {quoted(special)}, which a chat would take for its own"
-                )
+        for text, token in tokenizer.get_added_vocab().items():
+            if text.strip() and text in message and self._encode([text]) != [[token]]:
+                raise InputError(f"prefix: holds {quoted(text)}, which a chat takes for its own")
         conversation = [{"role": "user", "content": message}]
         self.chat_text = tokenizer.apply_chat_template(
             conversation, add_generation_prompt=True, tokenize=False
@@ -170,6 +166,12 @@ class Scorer:
                 f"tokenizer: gives id {needed}, and the model has only {len(self._weight)} ids"
             )
         return [Continuation(tokens, start) for tokens in whole]
+
+    def scores_what_is_written(self, prompt: str, endings: Endings, texts: list[str]) -> bool:
+        """Whether each label is scored in the tokens that it has where more text follows."""
+        written = self.tokenize([prompt + text for text in texts])
+        pairs = zip(self.continuations(prompt, endings), written, strict=True)
+        return all(tokens[: len(scored.tokens)] == scored.tokens for scored, tokens in pairs)
 
     def _check_labels(self, scored: list[list[int]], texts: list[str]) -> None:
         """Refuse labels that the tokenizer keeps from competing fairly."""

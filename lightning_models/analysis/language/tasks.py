@@ -69,9 +69,12 @@ class Task(NamedTuple):
         pairs = [(text, self.labels[at]) for text, at in zip(inputs, labels[1:], strict=True)]
         return [self.format.prompt(pairs[:k], query) for k in counts]
 
+    @property
+    def next_example(self) -> str:
+        return self.format.template.partition("{input}")[0] + "a"
+
     def endings(self) -> Endings:
-        next_example = self.format.template.partition("{input}")[0] + "a"
-        return endings_of(self.labels, self.format.after_label, next_example)
+        return endings_of(self.labels, self.format.after_label, self.next_example)
 
 
 def endings_of(labels: list[str], after_label: str, next_example: str) -> Endings:

@@ -1,6 +1,7 @@
 """A language model as a predictor of any problem's tokens, each of which is written as a word."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from engine.core.errors import InputError, RunError, quoted, warn
 from engine.problems.token_predictors import checked_ids
 from lightning_models.analysis.language.loading import Dtype, load_scorer
 from lightning_models.analysis.language.scoring import Continuation, Scorer
-from lightning_models.analysis.language.tasks import endings_of
+from lightning_models.analysis.language.tasks import Endings, endings_of
 from lightning_models.networks.adapters import TokenPredictor
 from lightning_models.networks.hugging_face import soft_cap_applied
 from lightning_models.networks.key_value_cache import Steps, roll_out
@@ -24,6 +25,7 @@ from lightning_models.networks.parts import evaluation_mode
 _TOKENS_IN_A_TREE = 1024  # Its mask grows as their square.
 _REMEMBERED_TOKENS = 2**20
 _MOST_ELSEWHERE = 0.9
+_FOLLOWING_WORDS = 16  # Those that are tried after each word, to see whether the two merge.
 _EXAMPLE = np.array([0, 1, 1, 0, 2, 0])
 
 
@@ -91,12 +93,41 @@ class WordNetwork(nn.Module):
         self.model, self.scorer = scorer.model, scorer
         self.words, self._separator = wording["words"], wording["separator"]
         self._prefix = "" if wording["chat"] else wording["prefix"]
-        self._endings = endings_of(self.words, self._separator, self.words[0])
+        self._endings = self._choose_endings()
         self.score: Callable[[Sequence[Continuation]], np.ndarray] = scorer.score
         example = _EXAMPLE % len(self.words)
         self.wording = wording | {"example": scorer.chat_text + self.text(example)}
-        self._continuations(example[:1])  # Refuses unusable words at once.
         self.context = self._most_words()
+
+    def _choose_endings(self) -> Endings:
+        """What to score for each word: as in `lm`, unless later text would change its tokens."""
+        words, separator = self.words, self._separator
+        trimmed = separator.rstrip(" ")  # A last space usually belongs to the next word.
+        usual = endings_of(words, separator, words[0])
+        self.scorer.continuations(self.text(_EXAMPLE[:1]), usual)  # It may refuse the words.
+        others = [
+            Endings([word + end for word in words], separator[len(end) :] + words[0])
+            for end in (trimmed, separator)
+        ]
+        for endings in (usual, Endings(words, ""), *others):
+            with suppress(InputError):
+                if self._is_as_written(endings):
+                    return endings
+        raise InputError(
+            "separator: these words share tokens with the next word, so they have no probability "
+            "of their own; put a space or a comma between them"
+        )
+
+    def _is_as_written(self, endings: Endings) -> bool:
+        return all(
+            self.scorer.scores_what_is_written(
+                self.text(np.array([before])),
+                endings,
+                [word + self._separator + following + self._separator for word in self.words],
+            )
+            for before in (0, 1)
+            for following in self.words[:_FOLLOWING_WORDS]
+        )
 
     def as_predictor(self) -> "TextPredictor":
         return TextPredictor(self)
@@ -138,9 +169,8 @@ class WordNetwork(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         rows = checked_ids(tokens.cpu().numpy(), len(self.words))
-        return torch.tensor(np.array([self.logs(each) for each in rows]), dtype=torch.float32).to(
-            tokens.device
-        )
+        logs = np.array([self.logs(each) for each in rows])
+        return torch.tensor(logs, dtype=torch.float32, device=tokens.device)
 
     def steps(self, prompt: np.ndarray) -> Steps | None:
         """How to extend a prompt token by token, if each word always adds the same few tokens."""
@@ -191,7 +221,7 @@ class TextPredictor(TokenPredictor):
         share = 1 - np.exp(logsumexp(logs, axis=-1)).mean()
         if share > _MOST_ELSEWHERE and not self._has_warned:
             self._has_warned = True
-            warn(f"the model gives other words {share:.1%} of its probability; check the wording")
+            warn("on some prompts the model gives other words over 90% of its probability")
         return np.asarray(softmax(logs, axis=-1))
 
     def elsewhere(self, tokens: Any) -> np.ndarray:

@@ -122,7 +122,7 @@ def probe(
     xarray.Dataset
         `r2` (network, target, layer), `r2_by_position`, `r2_by_step` and the control `recent_r2`;
         `patch_effect` and `probe_patch_effect` (network, layer). Each has a 95% interval from
-        `_low` to `_high`. docs/probes.md explains them.
+        `_low` to `_high`. docs/analyses.md explains them.
     """
     problems = problems.with_code(code)
     ids = {"offset": offset, "vocabulary": vocabulary}

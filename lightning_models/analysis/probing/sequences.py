@@ -41,7 +41,7 @@ class ProbeSequences:
         if not hasattr(problem, "beliefs"):
             raise InputError(
                 f"problem: {name_of(problem)} has no method beliefs(batch), so there is "
-                "nothing to read out; see docs/problems.md"
+                "nothing to read out; see docs/own-code.md"
             )
         self.problem, self.count, self.length = problem, count, length
         self.rng = generator((seed, TEST))

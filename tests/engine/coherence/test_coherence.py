@@ -1,5 +1,6 @@
 """Bayesians with other priors score 0, and the others score what they should."""
 
+import json
 from itertools import permutations
 
 import numpy as np
@@ -164,3 +165,29 @@ def test_a_users_problem_may_say_that_it_is_exchangeable():
 def test_the_command_takes_a_predictor_by_its_name():
     flags = "--problem=coin", f"--code={ROOT / 'examples/own_code.py'}", "--prompts=9"
     np.testing.assert_allclose(saved("coherence", "laplace", *flags).implied_alpha, 1, 1e-7)
+
+
+def test_a_task_is_left_out_with_a_warning_and_is_not_recorded():
+    with pytest.warns(iclbayes.InputWarning, match="task: is left out"):
+        result = coherence(iclbayes.averaging(), LINES | {"task": {"label_bias": 9}}, prompts=4)
+    assert result.identical(coherence(iclbayes.averaging(), LINES, prompts=4))
+
+
+@pytest.mark.parametrize("drawn", [np.full((2, 4), 0.5), np.ones((4, 2))])
+def test_draws_from_a_users_posterior_are_checked(drawn):
+    problem = Coin()
+    problem.is_exchangeable, problem.sample_posterior = True, lambda *_: drawn
+    with pytest.raises(InputError, match="sample_posterior: "):
+        coherence(laplace, problem, prompts=4, rollouts=4)
+
+
+def test_default_lengths_are_cut_to_the_context_and_given_ones_are_refused():
+    def short(tokens):
+        assert tokens.shape[1] <= 15
+        return laplace(tokens)
+
+    short.context = 15
+    sizes = json.loads(coherence(short, "coin", prompts=4, rollouts=4).config)["coherence"]
+    assert (sizes["length"], sizes["rollout_length"]) == (8, 8)
+    with pytest.raises(InputError, match="leaves 8 after a prompt of 8"):
+        coherence(short, "coin", rollouts=4, rollout_length=9)

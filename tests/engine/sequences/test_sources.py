@@ -118,6 +118,10 @@ def test_the_best_decay_beats_its_neighbours():
     assert losses.drop("bayes").idxmin() == "decayed_counts"
 
 
+def test_where_every_token_switches_the_best_decay_forgets_nothing():
+    assert load_problem({"switching": {"hazard": 1}}).best_decay > 0.98
+
+
 def test_the_regret_is_the_sum_of_kls_and_bayes_has_the_least():
     problem = source("context_tree", 2, 3, 0.5)
     result, drawn = evaluate_references(problem, length=40, prompts=500), problem.sample(500, 40)

@@ -43,10 +43,11 @@ def tokenizer():
     return transformers.PreTrainedTokenizerFast(tokenizer_object=learner, bos_token="<end>")
 
 
-def byte_tokenizer(template="$A", normalizer=None):
+def byte_tokenizer(template="$A", normalizer=None, merges=()):
     """One token for each byte, after `<end>` as id 0 and `<also>` as id 1."""
     alphabet = ["<end>", "<also>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
-    inner = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    ids = {text: i for i, text in enumerate([*alphabet, *map("".join, merges)])}
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE(ids, list(merges)))
     inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.normalizer = normalizer
     inner.post_processor = tokenizers.processors.TemplateProcessing(

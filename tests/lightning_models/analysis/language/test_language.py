@@ -238,7 +238,7 @@ def test_a_label_that_may_be_missing_gets_a_warning(tmp_path):
 def test_labels_are_counted_and_strays_are_reported(tmp_path, caplog):
     (tmp_path / "a.csv").write_text("text,label\na,0\nb,1\nc,2\nd,-1\ne,1\nTotal,3")
     with caplog.at_level(logging.INFO, "iclbayes"), pytest.warns(iclbayes.InputWarning) as caught:
-        result = lm(tmp_path / "a.csv")
+        result = lm(tmp_path / "a.csv", separator=";")
     assert "6 examples with 5 labels: '-1' (1), '0' (1), '1' (2), '2' (1), '3' (1)" in caplog.text
     assert json.loads(result.config)["label_counts"] == {"-1": 1, "0": 1, "1": 2, "2": 1, "3": 1}
     last_row, label = (str(each.message) for each in caught)

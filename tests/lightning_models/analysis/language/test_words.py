@@ -1,6 +1,7 @@
 """Language models as predictors of tokens, and their rollouts."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from iclbayes import InputError, text_predictor
 from tests.lightning_models.networks import tiny
 from tests.support import saved
 
-pytestmark = pytest.mark.filterwarnings("ignore:the model gives other")
+pytestmark = pytest.mark.filterwarnings("ignore:on some prompts the model")
 
 COIN = "coin"
 TOKENS = np.array([[0, 1, 1, 0, 1], [1, 1, 1, 0, 0]])
@@ -55,6 +56,19 @@ def test_it_gives_the_probabilities_of_whole_texts(kind, words, tokenizer, passe
     if passes:
         held = np.exp(np.array(logs) - log_probability(model, tokenizer, text)).sum()
         assert 1 - predictor.elsewhere(TOKENS)[0, -1] == pytest.approx(held, rel=1e-3)
+
+
+@pytest.mark.usefixtures("in_a_folder_of_its_own")
+def test_a_word_that_merges_with_what_follows_is_scored_with_it_or_refused():
+    model, tokenizer = tiny.model(300), tiny.byte_tokenizer(merges=[("!", ","), ("H", "T")])
+    predictor = text_predictor(model, ["y!", "n"], tokenizer=tokenizer)
+    logs = [log_probability(model, tokenizer, f"n, {word},") for word in ("y!", "n")]
+    np.testing.assert_allclose(predictor([1])[0], softmax(logs), rtol=1e-3)
+    with pytest.raises(InputError, match="share tokens with the next word"):
+        text_predictor(model, "H,T", prefix="Go ", separator="", tokenizer=tokenizer)
+    Path("texts.csv").write_text("text,label\na,y!\nb,n\nc,n\n")
+    with pytest.warns(iclbayes.InputWarning, match="shares a token with the separator"):
+        iclbayes.lm(model, "texts.csv", tokenizer=tokenizer, separator=", ", k=1, prompts=2)
 
 
 def test_a_chat_sends_the_prefix_as_the_users_message():
