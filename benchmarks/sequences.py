@@ -13,6 +13,7 @@ from benchmarks.harness import best_seconds, describe_machine, row, table
 from engine.core.resources import thread_limit
 
 PROMPTS, LENGTH = 1000, 256
+ROUNDS = 20  # Some jobs take 2 ms, so a few rounds are too noisy.
 
 
 def random_hmm(states: int, symbols: int) -> CategoricalHMM:
@@ -40,7 +41,7 @@ def measure(name: str, problem: Any, against: str, *peers: Any) -> None:
         partial(bayes, longer),
         *(partial(each, tokens) for each in peers),
     )
-    ours, at_length, *others = best_seconds(*jobs)
+    ours, at_length, *others = best_seconds(*jobs, rounds=ROUNDS)
     rate = f"{tokens.size / ours / 1e6:.3g}"
     row(name, rate, against, f"{min(others) / ours:.1f}x", f"{at_length / ours:.1f}x")
 

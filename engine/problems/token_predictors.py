@@ -45,8 +45,10 @@ def checked_ids(tokens: Any, symbols: int) -> np.ndarray:
     ids = tokens if is_whole else as_floats("tokens", tokens)
     if ids.ndim not in (1, 2):
         raise InputError(f"tokens: has shape {ids.shape}; expected (prompts, length)")
-    if is_whole and 0 <= ids.min(initial=0) <= ids.max(initial=0) < symbols:
-        return np.require(ids, np.int64, ["C", "W"])
+    if is_whole:
+        whole = np.require(ids, np.int64, ["C", "W"])
+        if whole.view(np.uint64).max(initial=0) < symbols:  # As unsigned, a negative id is huge.
+            return whole
     is_valid = (ids >= 0) & (ids < symbols) & (is_whole or ids == np.floor(ids))
     if not is_valid.all():
         found = ids[~is_valid][0]

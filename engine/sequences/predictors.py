@@ -6,12 +6,8 @@ import numpy as np
 
 from engine.core.resources import check_memory, stop_flag, thread_count
 from engine.problems.token_predictors import ChunkedPredictor
-from engine.sequences.kernels.counts import (
-    EXTRA_COLUMNS,
-    count_ngrams,
-    count_with_decay,
-    weigh_contexts,
-)
+from engine.sequences.kernels.context_trees import Work, weigh_contexts
+from engine.sequences.kernels.counts import count_ngrams, count_with_decay
 from engine.sequences.kernels.run_lengths import filter_segments
 from engine.simd.lanes import LANES, aligned_zeros
 
@@ -21,7 +17,7 @@ _NGRAM_NAMES = "unigram", "bigram", "trigram"
 
 def _table(rows: int, columns: int) -> np.ndarray:
     check_memory(8 * rows * columns * thread_count(None), f"the counts of {rows:,} contexts")
-    return np.zeros((rows, columns))
+    return np.zeros((rows, columns), np.int64)
 
 
 @dataclass
@@ -39,10 +35,10 @@ class NgramCounts(ChunkedPredictor):
     symbols: int
     order: int
     alpha: float
-    tokens_per_chunk = 2**17
+    tokens_per_chunk = 2**18
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
-        table = _table(self.symbols**self.order, self.symbols + 1)
+        table = _table(self.symbols**self.order, self.symbols)
         count_ngrams(ids.view(np.uint64), self.order, self.alpha, table, out)
 
 
@@ -71,19 +67,19 @@ class ContextTreeWeighting(ChunkedPredictor):
     tokens_per_chunk = 2**16
 
     def _fill(
-        self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray, depths: np.ndarray = _NO_BELIEFS
+        self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray, leaves: np.ndarray = _NO_BELIEFS
     ) -> None:
-        levels = self.depth + 1
-        nodes = (self.symbols**levels - 1) // (self.symbols - 1)
-        work = np.empty(levels, np.uint64), np.empty((2, levels))
-        table = _table(nodes, self.symbols + EXTRA_COLUMNS)
-        weigh_contexts(ids.view(np.uint64), self.alpha, table, *work, out, depths)
+        contexts, length = self.symbols**self.depth, ids.shape[1]
+        check_memory(16 * (length + LANES) * self.symbols, f"predictions for {length:,} tokens")
+        work = _table(contexts, self.symbols), np.zeros(contexts), Work.of(length, self.symbols)
+        weigh_contexts(ids.view(np.uint64), self.depth, self.alpha, *work, out, leaves)
 
     def depth_posterior(self, ids: np.ndarray) -> np.ndarray:
         """Of the leaf that the next token will come from."""
-        depths = np.zeros((*ids.shape, self.depth + 1))
-        self._fill(ids, self._zeros_for(ids), stop_flag(), depths)
-        return depths
+        leaves = np.zeros((*ids.shape, self.depth + 1))
+        self._fill(ids, self._zeros_for(ids), stop_flag(), leaves)
+        leaves[..., 1:] *= np.cumprod(1 - leaves[..., :-1], axis=-1)
+        return leaves
 
 
 @dataclass

@@ -9,12 +9,13 @@ import numpy as np
 from engine.core.seeds import SeedLike, uniform_rows
 from engine.problems.protocol import Arrays
 from engine.problems.token_predictors import ChunkedPredictor
-from engine.simd.lanes import LANES, lane_rows
+from engine.simd.lanes import LANES
 from hmm_ginc.any_hmm.kernels.filtering import (
     LEAST_PROBABILITY,
     Filtered,
     filter_in_logs,
     filter_on_lanes,
+    work_space,
 )
 from hmm_ginc.any_hmm.kernels.sampling import draw_paths
 
@@ -38,7 +39,7 @@ class HmmMixture(ChunkedPredictor):
     emissions: np.ndarray  # (member, state, symbol)
     weights: np.ndarray
     prompts_at_once = LANES
-    tokens_per_chunk = 2**15
+    tokens_per_chunk = 2**16
 
     def __post_init__(self) -> None:
         self.symbols = self.emissions.shape[2]
@@ -67,7 +68,12 @@ class HmmMixture(ChunkedPredictor):
         return np.asarray(np.log(self.weights)[:, None] + np.log(self.start))
 
     def _fill(self, ids: np.ndarray, out: np.ndarray, stop: np.ndarray) -> None:
-        out[...] = self.filter(ids, self.log_start, False, stop).next_token
+        if len(self.weights) > 1:
+            out[...] = self.filter(ids, self.log_start, False, stop).next_token
+            return
+        # A lone member needs no likelihoods to weigh it.
+        only_predictions = Filtered(np.empty((0, 0)), out, np.empty((*ids.shape, 0)))
+        self._filter_member(0, ids, self.log_start.repeat(len(ids), 0), only_predictions, stop)
 
     def posterior(self, ids: np.ndarray, log_forward: np.ndarray) -> Posterior:
         """`filter` with the states, on threads."""
@@ -91,7 +97,9 @@ class HmmMixture(ChunkedPredictor):
         before = np.broadcast_to(before, (len(ids), len(ahead), 1))
         by_member, states = [], []
         for member, own in enumerate(ahead):
-            found = self._filter_member(member, ids, own, with_states, stop)
+            shapes = (), (self.symbols,), (own.shape[1] * with_states,)
+            found = Filtered(*(np.zeros(ids.shape + each) for each in shapes))
+            self._filter_member(member, ids, own, found, stop)
             logs = found.logs + before[:, member]
             own += logs[:, -1:] if ids.shape[1] else before[:, member]
             by_member += [logs] * with_states
@@ -108,26 +116,23 @@ class HmmMixture(ChunkedPredictor):
         joint = np.stack(weighted, axis=2) if with_states else np.empty(0)
         return Posterior(total, following, joint, np.moveaxis(ahead, 0, 1))
 
+    @np.errstate(divide="ignore")
     def _filter_member(
-        self, member: int, ids: np.ndarray, ahead: np.ndarray, with_states: bool, stop: np.ndarray
-    ) -> Filtered:
+        self, member: int, ids: np.ndarray, ahead: np.ndarray, out: Filtered, stop: np.ndarray
+    ) -> None:
         """Update `ahead`, in logarithms. Where a state nearly vanishes, filter again in those."""
         tables = self.transitions[member], self.emissions[member]
         states, symbols = tables[1].shape
-        shapes = (), (symbols,), (states * with_states,)
-        out = Filtered(*(np.zeros(ids.shape + each) for each in shapes))
         least = np.exp(ahead.min(axis=1, where=ahead > -np.inf, initial=0))
         least = np.minimum(least, min(each.min(where=each > 0, initial=1) for each in tables))
         if (least > LEAST_PROBABILITY).any():
             quick, later = np.exp(ahead), np.ones(len(ids))
-            work = lane_rows(states, states, symbols, 1)
-            filter_on_lanes(*tables, ids, quick, out, later, work, stop)
+            filter_on_lanes(*tables, ids, quick, out, later, work_space(states, symbols), stop)
             least = np.minimum(least, later)
             np.log(quick, out=ahead, where=least[:, None] > LEAST_PROBABILITY)
         if len(doubtful := np.flatnonzero(least <= LEAST_PROBABILITY)):
             logs = (np.log(each.T.copy()) for each in tables)
             filter_in_logs(*logs, ids, ahead, out, doubtful, np.empty(states), stop)
-        return out
 
 
 def _finite(logs: np.ndarray) -> np.ndarray:

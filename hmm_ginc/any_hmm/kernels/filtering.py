@@ -1,8 +1,8 @@
 """The forward algorithm for one HMM: quickly on lanes, and carefully in logarithms.
 
 Both take `ahead` (prompts, states), the distribution of the state that emits the next token, and
-leave it as it is after the last. They fill `logs` (prompts, length) with the log likelihood so far,
-`following` (prompts, length, symbols) with the next token's probabilities, and any `states`
+leave it as it is after the last. They fill `following` (prompts, length, symbols) with the next
+token's probabilities, any `logs` (prompts, length) with the log likelihood so far, and any `states`
 (prompts, length, states) with the posterior of the state that emitted the latest token.
 """
 
@@ -12,10 +12,20 @@ import numpy as np
 
 from engine.simd.elementary import log
 from engine.simd.jit import kernel, subroutine
-from engine.simd.lanes import LANES, LaneArray, align_stack, is_set, lane_array, splat, where
+from engine.simd.lanes import (
+    LANES,
+    LaneArray,
+    align_stack,
+    is_set,
+    lane_array,
+    lane_rows,
+    splat,
+    where,
+)
 
 # A product of three probabilities above this is a normal number, so nothing underflows.
 LEAST_PROBABILITY = 1e-100
+_MOST_STEPS_IN_A_TILE, _ROWS_IN_A_TILE = 16, 64
 
 
 class Filtered(NamedTuple):
@@ -47,11 +57,24 @@ def _multiply(vector: LaneArray, matrix: np.ndarray, out: LaneArray) -> None:
 
 
 @subroutine
-def _store(rows: np.ndarray, out: np.ndarray, first: int, t: int) -> None:
+def _store(tile: np.ndarray, rows: int, out: np.ndarray, first: int, at: int) -> None:
+    """Copy each lane's first rows to its prompt's row of `out`, from column `at`."""
     for lane in range(min(LANES, len(out) - first)):
-        row = out[np.uint64(first + lane), np.uint64(t)]
-        for i in range(len(row)):
-            row[i] = rows[i, lane]
+        row = out[first + lane, at:]
+        for i in range(rows):
+            row[np.uint64(i)] = tile[np.uint64(i), np.uint64(lane)]
+
+
+def work_space(states: int, symbols: int) -> tuple[np.ndarray, ...]:
+    """Rows for the prior; and for a tile of steps' posteriors, predictions and logs.
+
+    Prompts lie far apart in memory, and writing to each at every step would thrash the cache.
+    """
+    steps = int(np.clip(_ROWS_IN_A_TILE // max(states, symbols), 1, _MOST_STEPS_IN_A_TILE))
+    return (
+        *lane_rows(states, steps * states, steps * symbols, steps),
+        np.zeros((steps, LANES), np.uint64),
+    )
 
 
 @kernel
@@ -65,49 +88,53 @@ def filter_on_lanes(
     work: tuple[np.ndarray, ...],
     stop: np.ndarray,
 ) -> None:
-    """`least` (prompts,) gets the least positive posterior, which shows whether any underflowed.
-
-    `work` has rows for the states, for the states again, for the symbols, and one more.
-    """
+    """`least` (prompts,) gets the least positive posterior, which shows whether any underflowed."""
     align_stack()
-    (prompts, length), states = tokens.shape, len(transitions)
-    prior, posterior = lane_array(work[0]), lane_array(work[1])
-    following, spare = lane_array(work[2]), lane_array(work[3])
+    (prompts, length), (states, symbols) = tokens.shape, emissions.shape
+    priors, posteriors, predictions, logs, ids = work
+    prior, following = lane_array(priors), out.following.reshape(prompts, length * symbols)
+    beliefs = out.states.reshape(prompts, length * out.states.shape[2])
     for first in range(0, prompts, LANES):
         lanes, evidence, smallest = min(LANES, prompts - first), splat(0.0), splat(1.0)
         for lane in range(LANES):
             for i in range(states):
-                work[0][i, lane] = ahead[first + lane, i] if lane < lanes else 0.0
-        for t in range(length):
+                priors[i, lane] = ahead[first + lane, i] if lane < lanes else 0.0
+        for start in range(0, length, len(logs)):
             if is_set(stop):
                 return
+            steps = min(len(logs), length - start)
             for lane in range(lanes):
-                token = np.uint64(tokens[first + lane, t])
+                for step in range(steps):
+                    ids[step, lane] = tokens[first + lane, np.uint64(start + step)]
+            for step in range(steps):
+                likelihoods = posteriors[step * states :]
                 for i in range(states):
-                    work[1][i, lane] = emissions[i, token]
-            total = splat(0.0)
-            for i in range(states):
-                posterior[i] *= prior[i]
-                total += posterior[i]
-            evidence += where(total > 0.0, log(total), -np.inf)
-            scale = where(total > 0.0, 1.0 / total, 0.0)
-            for i in range(states):
-                share = posterior[i] * scale
-                posterior[i] = share
-                smallest = where((share > 0.0) & (share < smallest), share, smallest)
-            _multiply(posterior, transitions, prior)
-            _multiply(prior, emissions, following)
-            spare[0] = evidence
-            for lane in range(lanes):
-                out.logs[np.uint64(first + lane), t] = work[3][0, lane]
-            _store(work[2], out.following, first, t)
-            if out.states.size:
-                _store(work[1], out.states, first, t)
-        spare[0] = smallest
+                    for lane in range(LANES):
+                        likelihoods[i, lane] = emissions[i, ids[step, lane]]
+                posterior, total = lane_array(likelihoods), splat(0.0)
+                for i in range(states):
+                    posterior[i] *= prior[i]
+                    total += posterior[i]
+                if out.logs.size:
+                    evidence += where(total > 0.0, log(total), -np.inf)
+                scale = where(total > 0.0, 1.0 / total, 0.0)
+                for i in range(states):
+                    share = posterior[i] * scale
+                    posterior[i] = share
+                    smallest = where((share > 0.0) & (share < smallest), share, smallest)
+                _multiply(posterior, transitions, prior)
+                _multiply(prior, emissions, lane_array(predictions[step * symbols :]))
+                lane_array(logs)[step] = evidence
+            if out.logs.size:
+                _store(logs, steps, out.logs, first, start)
+            _store(predictions, steps * symbols, following, first, start * symbols)
+            if beliefs.size:
+                _store(posteriors, steps * states, beliefs, first, start * states)
+        lane_array(logs)[0] = smallest
         for lane in range(lanes):
-            least[first + lane] = work[3][0, lane]
+            least[first + lane] = logs[0, lane]
             for i in range(states):
-                ahead[first + lane, i] = work[0][i, lane]
+                ahead[first + lane, i] = priors[i, lane]
 
 
 @subroutine
@@ -141,7 +168,8 @@ def filter_in_logs(
             likelihoods = emitters[tokens[prompt, t]]
             total = _log_dot(prior, likelihoods)
             evidence += total
-            out.logs[prompt, t] = evidence
+            if out.logs.size:
+                out.logs[prompt, t] = evidence
             for i in range(len(prior)):
                 posterior[i] = prior[i] + likelihoods[i] - total if total > -np.inf else -np.inf
                 if out.states.size:

@@ -115,7 +115,7 @@ class WordNetwork(nn.Module):
                     return endings
         raise InputError(
             "separator: these words share tokens with the next word, so they have no probability "
-            "of their own; put a space or a comma between them"
+            "of their own; choose a separator that ends in a space"
         )
 
     def _is_as_written(self, endings: Endings) -> bool:

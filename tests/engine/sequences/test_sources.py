@@ -88,6 +88,15 @@ def test_a_million_tokens_keep_their_digits(name, size):
     assert log_probability(source(name, 2, size, 0.5), tokens) == pytest.approx(exact, rel=1e-11)
 
 
+@pytest.mark.parametrize("name", ["ngram", "context_tree"])
+@pytest.mark.parametrize(("symbols", "size"), [(2, 0), (2, 3), (2, 9), (5, 1), (5, 3)])
+def test_many_prompts_equal_the_twin_with_small_and_large_tables(name, symbols, size):
+    problem = source(name, symbols, size, 0.3)
+    tokens = problem.sample(7, 77)["tokens"]
+    expected = getattr(sequences_in_numpy, name)(tokens, **problem.section)
+    np.testing.assert_allclose(problem.predictors()["bayes"](tokens), expected, rtol=1e-11)
+
+
 def test_long_switching_sequences_equal_the_twin():
     problem = source("switching", 3, 0.01, 0.5)
     tokens = problem.sample(2, 700)["tokens"]
