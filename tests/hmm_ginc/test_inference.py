@@ -59,10 +59,11 @@ def test_likelihoods_equal_hmmlearns_on_the_full_model():
 def test_ragged_batches_and_changed_suffixes_change_nothing(seed, lengths):
     documents = ginc_documents(None, len(lengths), 40, seed=seed).tokens
     batch = ginc_infer(None, [row[:n] for row, n in zip(documents, lengths, strict=True)])
+    at_the_end = ["length", "log_forward", "last_token", "tokens_seen"]
     for index, (row, length) in enumerate(zip(documents, lengths, strict=True)):
-        alone = ginc_infer(None, np.r_[row[:length], row[::-1]]).drop_vars("length")
+        alone = ginc_infer(None, np.r_[row[:length], row[::-1]]).drop_vars(at_the_end)
         prefix = {"position": slice(length + 1)}
-        assert batch.drop_vars("length").isel(sequence=index, **prefix).equals(alone.isel(prefix))
+        assert batch.drop_vars(at_the_end).isel(sequence=index, **prefix).equals(alone.isel(prefix))
 
 
 def test_a_million_tokens_do_not_underflow():

@@ -100,7 +100,7 @@ def names_in_tables(*pages):
 
 
 def test_every_problem_is_in_the_table_of_problems():
-    assert all(f"`{each.name}`" in (ROOT / "docs/problems.md").read_text() for each in PROBLEMS)
+    assert PROBLEMS.sections.keys() - names_in_tables("problems.md") == {"task"}
 
 
 def test_every_page_is_in_the_index_and_every_picture_is_shown():
