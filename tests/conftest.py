@@ -2,6 +2,7 @@ import gc
 import signal
 from contextlib import suppress
 
+import matplotlib
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,7 @@ from iclbayes.cli.shared import keep_freed_memory
 # As the command does, since collections and page faults would take much of the tests' time.
 gc.set_threshold(100_000)
 keep_freed_memory()
+matplotlib.rcParams["savefig.dpi"] = 50  # Hundreds of pictures are saved, and none is looked at.
 
 settings.register_profile(
     "seeded",

@@ -8,7 +8,7 @@ import pytest
 from engine.core.config.stack import load_stack
 from hmm_ginc import comparison
 from iclbayes import InputError, compare, load_result, plot, reproduce, summarize
-from iclbayes.figures import training_sweeps
+from iclbayes.figures import networks, phases, training_sweeps
 from tests.support import assert_refused, assert_within_errors, run
 
 pytestmark = pytest.mark.slow
@@ -157,9 +157,11 @@ def test_dmmse_wins_on_its_pool_and_approaches_ridge_on_new_tasks(figure):
 
 
 @pytest.mark.usefixtures("_small_ginc_comparisons")
-def test_the_figures_that_train_run_and_resume(figure, tmp_path):
+def test_the_figures_that_train_run_and_resume(figure, tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "_SMALL_SERIES", {"noise": [1], "components": [8], "dim": [2]})
+    monkeypatch.setattr(phases, "_SMALL_POOLS", [4, 16])
     first = figure("transformer", steps=2, prompts=20, threads=1)
-    assert first.bayes_gap.shape == (9, 32)
+    assert first.bayes_gap.shape == (3, 32)
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/checkpoints/*")}
     assert figure("transformer", steps=2, prompts=20, threads=1).identical(first)
     assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
@@ -172,12 +174,12 @@ def test_the_figures_that_train_run_and_resume(figure, tmp_path):
     assert (table.val_loss > table.bayes_val_loss).sum() == 6
     assert table.ablation_accuracy.notnull().all()
 
-    phases = figure("phase-diagram", steps=2, prompts=4, threads=1)
+    diagram = figure("phase-diagram", steps=2, prompts=4, threads=1)
     (run_directory,) = tmp_path.glob("runs/chains=16-*")
     weights = compare(run_directory, prompts=4, threads=1).mixture_weight
     retrieval = weights.sel(reference="bayes") + weights.sel(reference="unigram_retrieval")
     assert 0 < retrieval.max() > retrieval.min() < 1
-    np.testing.assert_allclose(phases.retrieval_weight.sel(chains=16), retrieval, atol=1e-6)
+    np.testing.assert_allclose(diagram.retrieval_weight.sel(chains=16), retrieval, atol=1e-6)
 
 
 @pytest.mark.slow

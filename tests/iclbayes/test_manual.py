@@ -45,7 +45,7 @@ def test_a_pages_snippets_run_and_its_links_resolve(page, tmp_path):
     if code := "".join(snippets(page, "python")):
         Path("snippets.py").write_text(code)
         run_python("snippets.py")
-    for text in snippets(page, "yaml"):
+    for text in set(snippets(page, "yaml")) - {each.read_text() for each in CONFIGS}:
         (tmp_path / "c.yaml").write_text(text)
         code = ROOT / "examples/own_code.py" if page.name == "own-code.md" else None
         assert iclbayes.plan_sweep(tmp_path / "c.yaml", code=code, prompts=2).points

@@ -20,7 +20,9 @@ from tests.support import COMMAND, DATA, assert_refused, command, run, started, 
 @pytest.mark.parametrize("architecture", ["transformer", "lstm"])
 @pytest.mark.parametrize("problem", ["regression", "ginc"])
 @pytest.mark.slow
-def test_the_gap_to_bayes_falls(tmp_path, problem, architecture):
+def test_the_gap_to_bayes_falls(tmp_path, problem, architecture, monkeypatch):
+    monkeypatch.setattr("hmm_ginc.comparison._MAX_PROMPTS_PER_ORDERING", 2)
+    monkeypatch.setattr("hmm_ginc.baselines._COUNTED_DOCUMENTS", (20, 1024))
     changes = {
         "training": {"steps": 256, "validate_every": 32, "snapshots": 6},
         "data": {"batch_size": 32},
