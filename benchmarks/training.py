@@ -12,10 +12,10 @@ from iclbayes.cli.shared import keep_freed_memory
 from iclbayes.problems import PROBLEMS
 from iclbayes.training_configs import load_train_config
 from lightning_models.training.config import TrainConfig
-from lightning_models.training.timing import time_steps
+from lightning_models.training.timing import Clock, time_steps
 
 CPU_PRESETS = [name for name in PROBLEMS.training_presets if not name.startswith("paper-")]
-SECONDS = 3
+SECONDS, ROUNDS = 2, 2
 
 
 def tokens_per_sequence(config: TrainConfig) -> int:
@@ -25,9 +25,7 @@ def tokens_per_sequence(config: TrainConfig) -> int:
     return length if config.run.network.tokens == "paired" else 2 * length - 1
 
 
-def measure(preset: str) -> None:
-    config = load_train_config(preset=preset)
-    clock = time_steps(config, SECONDS)
+def report(preset: str, config: TrainConfig, clock: Clock) -> None:
     rate = config.run.data.batch_size * tokens_per_sequence(config) / clock.per_batch
     minutes = (config.run.training.steps or 0) * clock.per_batch / 60
     row(f"`{preset}`", f"{rate:,.0f}", f"{clock.waiting:.1%}", f"{minutes:.1f} min")
@@ -39,5 +37,7 @@ if __name__ == "__main__":
     if torch.cuda.is_available():
         print(torch.cuda.get_device_name())
     table("Preset", "Tokens/s", "Waiting for data", "The whole preset at that rate")
-    for name in sys.argv[1:] or CPU_PRESETS:
-        measure(name)
+    configs = {name: load_train_config(preset=name) for name in sys.argv[1:] or CPU_PRESETS}
+    rounds = [[time_steps(each, SECONDS) for each in configs.values()] for _ in range(ROUNDS)]
+    for (name, config), *clocks in zip(configs.items(), *rounds, strict=True):
+        report(name, config, min(clocks, key=lambda clock: clock.per_batch))
