@@ -37,7 +37,8 @@ folder.mkdir(exist_ok=True)
 
 # %%
 risks = iclbayes.risk(k="0..63", prompts=200_000)
-print(risks[["learning_risk", "retrieval_risk"]].sel(k=[0, 4, 10, 32, 63]).to_dataframe())
+columns = ["learning_risk", "learning_risk_stderr", "retrieval_risk", "retrieval_risk_stderr"]
+print(risks[columns].sel(k=[0, 4, 10, 32, 63]).to_dataframe())
 print("Retrieval is best at k =", iclbayes.summarize(risks).best_k.item())
 iclbayes.plot(risks, folder / "first.png")
 
@@ -45,8 +46,8 @@ iclbayes.plot(risks, folder / "first.png")
 # The learning risk falls all the way. The retrieval risk dips and then rises: a few examples tell
 # Bayes which cluster is meant, and many pull it on to the prompt's own task.
 #
-# A result is an xarray dataset. Each mean has a standard error beside it, such as
-# `learning_risk_stderr`, and the plot's bands are 95% intervals.
+# A result is an xarray dataset. Each mean has its standard error beside it, and the plot's bands
+# are 95% intervals.
 #
 # ## 2. Your own prior
 #
@@ -98,7 +99,8 @@ print(iclbayes.train(config, run).to_dataframe())
 
 # %%
 compared = iclbayes.compare(run, prompts=10_000)
-print(f"The gap from Bayes, as a mean over k, is {compared.mean_gap.sel(predictor='model'):.4f}")
+model = compared.sel(predictor="model")
+print(f"The mean gap from Bayes is {model.mean_gap:.5f} +/- {model.mean_gap_stderr:.5f}")
 print(compared.mixture_weight.isel(step=-1).to_series().round(2))
 print(f"That mixture leaves {compared.mixture_unexplained[-1].item():.1%} unexplained")
 iclbayes.plot(compared, folder / "compared.png")

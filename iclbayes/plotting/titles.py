@@ -126,10 +126,11 @@ def describe_sampling(result: xr.Dataset) -> str:
     return f"{int(result['prompts'].max()):,} prompts, 95% bands"
 
 
-def describe(result: xr.Dataset) -> str:
-    """A regression result's problem, its test, and its prompts."""
+def describe(result: xr.Dataset, subject: str = "") -> str:
+    """A regression result's problem, its test, and its prompts, after any `subject`."""
     config = json.loads(result.attrs["config"])
     return title_of(
+        subject,
         describe_problem(config),
         "your own prompts" if "own_data" in result.attrs else describe_test(config),
         describe_sampling(result) if "prompts" in result else "",

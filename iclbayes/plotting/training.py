@@ -161,7 +161,7 @@ def draw_regression(result: xr.Dataset) -> Figure:
         draw_weights(every[-1], result)
     legend(figure, *every)
     notes = note_on_bayes(result), *notes_on_means(result, ["checkpoint_mean_gap"])
-    figure.suptitle(title_of(describe_network(result), describe(evaluation), *notes))
+    figure.suptitle(title_of(describe(evaluation, describe_network(result)), *notes))
     return figure
 
 

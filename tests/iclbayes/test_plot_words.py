@@ -5,7 +5,7 @@ import json
 import pytest
 from matplotlib.figure import Figure
 
-from iclbayes import load_config
+from iclbayes import load_config, plot
 from iclbayes.plotting import evaluation
 from iclbayes.plotting.predictors import predictor_styles
 from iclbayes.plotting.style import CANVAS, Canvas
@@ -106,3 +106,8 @@ def test_a_plot_can_be_a_row_of_a_larger_figure():
     for row in figure.subfigs:
         assert row.get_suptitle().startswith("The tetrahedron prior")
         assert row.bbox.contains(*row.legends[0].get_window_extent().p0)
+
+
+def test_a_problem_named_after_the_network_gets_no_capital():
+    title = plot(tiny_results.result("regression-comparison")).get_suptitle()
+    assert "; the tetrahedron prior" in title.replace("\n", " ")
