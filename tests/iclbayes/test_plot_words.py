@@ -110,4 +110,4 @@ def test_a_plot_can_be_a_row_of_a_larger_figure():
 
 def test_a_problem_named_after_the_network_gets_no_capital():
     title = plot(tiny_results.result("regression-comparison")).get_suptitle()
-    assert "; the tetrahedron prior" in title.replace("\n", " ")
+    assert "; the octahedron prior" in title.replace("\n", " ")
