@@ -7,4 +7,4 @@ EARLIER_KERNEL_VERSIONS = (2, 3)  # Those of releases. A sweep says when it find
 
 # Raise this whenever an evaluation's or a comparison's variables or numbers change. A grid then
 # scores its saved points again, and keeps its runs.
-SCORING_VERSION = 3
+SCORING_VERSION = 4

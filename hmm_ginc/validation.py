@@ -49,8 +49,8 @@ def score_documents(
     documents: PromptSet, predictors: Mapping[str, Any], names: Sequence[str], progress: bool
 ) -> xr.Dataset:
     """The scores against strict Bayes, for each of `names`. Those not in `predictors` get NaN."""
-    result, _ = score([documents], predictors, "strict", progress)
-    flags = {name: False for name in result if str(name).endswith("_unreliable")}
+    result = score([documents], predictors, "strict", progress)
+    flags = {name: False for name, each in result.items() if each.dtype == bool}
     result = result.reindex(predictor=list(names), fill_value=flags)
     long_name = "validation documents behind loss, excess_loss and gap"
     return result.assign(documents=((), documents.count, {"long_name": long_name}))

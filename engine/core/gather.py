@@ -56,6 +56,8 @@ def gather(
         grid[dim].attrs = next(each[dim].attrs for each in present if dim in each.dims)
     names = {str(name): each.attrs.get("long_name", name) for name, each in grid.variables.items()}
     grid.attrs["point_kind"] = next(iter(kinds), "")
+    if len(references := {each.attrs.get("bayes") for each in present}) == 1 and all(references):
+        grid.attrs["bayes"] = references.pop()
     return labelled(grid, "grid", config, names)
 
 

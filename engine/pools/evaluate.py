@@ -125,7 +125,7 @@ def _scores(
     symbols, length = prompt_sets[0].inputs.size, len(prompt_sets[0].positions)
     per_token = (8 + len(predictors)) * symbols + 350 * len(predictors)
     check_memory(8 * length * per_token, f"prompts of {length:,} tokens")
-    result, _ = score(prompt_sets, predictors, "bayes", progress)
+    result = score(prompt_sets, predictors, "bayes", progress)
     if MATCHED in references and isinstance(references[MATCHED], Bayes):
         result = without_match(result, pool="new")
     posterior = renamed_mean(result.sel(pool="seen", drop=True), _POSTERIOR, _POSTERIOR)

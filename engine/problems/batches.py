@@ -8,11 +8,12 @@ import numpy as np
 from engine.core.errors import InputError, quoted, warn
 from engine.core.io.arrays import to_numpy
 from engine.problems.inputs import SUM_TOLERANCE, Inputs, Tokens, Vectors, inputs_of
-from engine.problems.predictors import named_predictors
+from engine.problems.predictors import is_ours, named_predictors
 from engine.problems.protocol import Arrays, Problem
 from engine.problems.recorded import name_of
 
 _ENTRIES_PER_CALL = 2**21
+_OPTIONAL_ENTRIES = "truth", "target", "bayes_loss"
 LEAST_ENTRIES_PER_LABEL = 16  # A predictor's distribution holds more than a number does.
 
 
@@ -31,9 +32,10 @@ def checked_batch(
     place, inputs = f"{name_of(problem)}.{method}", inputs_of(problem)
     if not isinstance(batch, Mapping) or not batch.keys() >= set(inputs.arrays):
         raise InputError(f"{place}: expected a dict with {' and '.join(inputs.arrays)}")
-    arrays = {n: np.asarray(to_numpy(batch[n])) for n in (*inputs.arrays, extra) if n in batch}
+    arrays = {n: _as_array(place, n, batch[n]) for n in (*inputs.arrays, extra) if n in batch}
     last = arrays[inputs.arrays[-1]]
     length = length or (last.shape[1] if last.ndim > 1 else 0)
+    _refuse_masks(place, batch, rows, length)
     shapes: dict[str, tuple[int, ...]] = {"x": (rows, length, inputs.size), "bayes_loss": (rows,)}
     if isinstance(inputs, Tokens):
         shapes["target"] = shapes["truth"] = rows, length - 1, inputs.size
@@ -59,6 +61,37 @@ def checked_batch(
                 "must be the distribution of token t + 1"
             )
     return arrays
+
+
+def _as_array(place: str, name: str, given: Any) -> np.ndarray:
+    try:
+        array = np.asarray(to_numpy(given))
+        return array.astype(float) if array.dtype.kind not in "iubf" else array
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{place}: expected {name} to be an array of numbers, with sequences of one length"
+        ) from None
+
+
+def _refuse_masks(place: str, batch: Mapping[Any, Any], rows: int, length: int) -> None:
+    """We score every position, so padding would count as data."""
+    for name in (name for name in batch if "mask" in str(name).lower()):
+        mask = _as_array(place, name, batch[name])
+        if mask.shape in ((rows, length), (rows, length - 1)) and len(np.unique(mask)) > 1:
+            raise InputError(
+                f"{place}: has the entry {quoted(name)}, but every position is scored; give "
+                "sequences of one length, with no padding"
+            )
+
+
+def warn_of_unused_entries(problem: Problem, method: str, batch: Arrays) -> None:
+    """An entry that we never read, such as `lengths` or a misspelt `truth`, was meant to count."""
+    known = *inputs_of(problem).arrays, *_OPTIONAL_ENTRIES
+    if not is_ours(problem) and (unused := [quoted(name) for name in batch if name not in known]):
+        warn(
+            f"{name_of(problem)}.{method}: ignores {', '.join(unused)}; a batch's entries are "
+            f"{', '.join(known)}"
+        )
 
 
 def _are_probabilities(rows: np.ndarray) -> bool:
@@ -97,12 +130,15 @@ def check_draws(problem: Problem, seed: int, size: int, length: int) -> None:
     """Catch the usual mistakes in a problem's seeding, which nothing later would notice."""
     name, last = name_of(problem), inputs_of(problem).arrays[-1]
 
+    def draw(step: int, rows: slice) -> Arrays:
+        return problem.training_batch(seed=seed, step=step, size=size, length=length, rows=rows)
+
     def labels(step: int, rows: slice) -> np.ndarray:
-        drawn = problem.training_batch(seed=seed, step=step, size=size, length=length, rows=rows)
-        batch = checked_batch(problem, "training_batch", drawn, len(range(size)[rows]), length)
-        return batch[last]
+        count = len(range(size)[rows])
+        return checked_batch(problem, "training_batch", draw(step, rows), count, length)[last]
 
     first = labels(0, slice(size))
+    warn_of_unused_entries(problem, "training_batch", draw(0, slice(size)))
     if not np.allclose(labels(0, slice(size - 1, size)), first[-1:]) or not np.allclose(
         labels(0, slice(size)), first
     ):

@@ -131,7 +131,7 @@ def scores(
     """Every metric, with Bayes as the last predictor."""
     in_order = {name: predictors[name] for name in sorted(predictors, key="bayes".__eq__)}
     with default_prior(config.prior):
-        result, _ = score([regression_prompts(config, data)], in_order, "bayes", progress)
+        result = score([regression_prompts(config, data)], in_order, "bayes", progress)
     for name in ("retrieval_risk", "retrieval_excess"):
         if result[name].isnull().all():
             result[name].attrs["reason"] = "these prompts come with no retrieval target"

@@ -1,6 +1,6 @@
 """`evaluate` and `compare` for any problem, from the five members of its protocol alone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -14,8 +14,9 @@ from engine.core.config.stack import MADE_WITH
 from engine.core.config.value_types import Integer, Seed
 from engine.core.errors import InputError, warn
 from engine.core.io.results import labelled
+from engine.core.leaks import not_causal
 from engine.core.resources import check_memory
-from engine.problems.batches import checked_batch, references
+from engine.problems.batches import checked_batch, references, warn_of_unused_entries
 from engine.problems.inputs import Tokens, inputs_of
 from engine.problems.predictors import is_ours, named_predictors, with_others
 from engine.problems.protocol import Problem, Trained
@@ -97,6 +98,7 @@ def _prompt_set(
     else:
         drawn = source.validation_set(seed=seed, size=size, length=length, context=context)
         sequences = checked_batch(source, "validation_set", drawn, size, None, "truth")
+        warn_of_unused_entries(source, "validation_set", drawn)
         found = prompt_set_of(inputs_of(source), sequences)
     return replace(found, on_own_prior=_shifted(problem, test) is None)
 
@@ -113,17 +115,18 @@ def _scores(
     per_position = len(predictors) * (350 + 2 * prompt_set.inputs.size)
     length = len(prompt_set.positions)
     check_memory(8 * length * per_position, f"scores at {length:,} positions")
-    result, leaking = score([prompt_set], predictors, next(iter(known)), progress)
+    result = score([prompt_set], predictors, next(iter(known)), progress)
     if test is None:
-        _warn_if_beaten(result, prompt_set, leaking)
+        _warn_if_beaten(result, prompt_set)
     return result.assign(released_gap(result))
 
 
 @np.errstate(invalid="ignore")
-def _warn_if_beaten(result: xr.Dataset, prompt_set: PromptSet, leaking: Collection[str]) -> None:
+def _warn_if_beaten(result: xr.Dataset, prompt_set: PromptSet) -> None:
     """Nothing causal beats the Bayes predictor on average, at any position or over all of them."""
     first, positions = result.attrs["bayes"], len(prompt_set.positions)
-    rivals = [name for name in result["predictor"].values if name not in (first, *leaking)]
+    excused = first, *not_causal(result)
+    rivals = [name for name in result["predictor"].values if name not in excused]
     chance = _FALSE_ALARMS / max(1, len(rivals) * (positions + 1))
     losses = result["loss"].sel(predictor=first).values
     rounding = _ROUNDING * losses.max(where=np.isfinite(losses), initial=0)

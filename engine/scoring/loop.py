@@ -10,6 +10,7 @@ import xarray as xr
 from engine.core.config.documents import to_json
 from engine.core.errors import InputError
 from engine.core.io.results import renamed_mean
+from engine.core.leaks import with_leaks_marked
 from engine.core.moments import combine
 from engine.core.progress import progress_bar
 from engine.problems.inputs import Vectors, warn_of_a_leak
@@ -21,8 +22,8 @@ from engine.scoring.scorer import Scorer, Tally
 
 def score(
     prompt_sets: Sequence[PromptSet], predictors: Mapping[str, Any], bayes: str, progress: bool
-) -> tuple[xr.Dataset, list[str]]:
-    """Every metric that suits the prompts, and the names of the predictors that are not causal.
+) -> xr.Dataset:
+    """Every metric that suits the prompts, and a mark on any predictor that is not causal.
 
     `bayes` names the predictor from which excesses and gaps are measured.
     """
@@ -43,7 +44,7 @@ def score(
     result = joined(prompt_sets, parts)
     if worded := _worded(predictors):
         result.attrs["wording"] = to_json({name: each.wording for name, each in worded.items()})
-    return result, leaking
+    return with_leaks_marked(result, leaking)
 
 
 def _worded(predictors: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import xarray as xr
 
 from engine.core.errors import InputError, unknown
 from engine.core.gather import by_point
+from engine.core.leaks import NOT_CAUSAL, notes_on_leaks
 from engine.core.means import notes_on_means
 from engine.regression.risk.summary import summarize
 from iclbayes.averages.runs import notes_on_average
@@ -21,7 +22,7 @@ _ROW_DIMS = "test", "pool", "predictor"
 _GINC_CELL = "example_length", "n_examples"
 _FIRST = "mean_gap", "mean_model_gap"
 _EARLIER_NAMES = ("mean_bayes_gap",)
-_COUNTS = "parameters", "runs", "diverged", "diverged_runs", "left_out"
+_COUNTS = "parameters", "runs", "diverged", "diverged_runs", "left_out", NOT_CAUSAL
 _LANDMARKS = "best_k", "best_retrieval_risk", "peak_k", "peak_learning_risk", "early_ascent"
 
 
@@ -70,7 +71,7 @@ def score_rows(
         raise InputError("result: has no mean by predictor, such as mean_gap, to put in a table")
     # If every run diverged, there are no variables or predictors to choose among.
     values = _chosen("variable", variables, available) if available else []
-    notes = [*notes_on_means(result, values), *notes_on_average(result)]
+    notes = [*notes_on_means(result, values), *notes_on_leaks(result), *notes_on_average(result)]
     if "matched" in np.atleast_1d(result.get("predictor", ())):
         notes.append("bayes is that of the training prior, and matched is the test's own Bayes")
     if (

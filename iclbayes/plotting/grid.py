@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from engine.core.config.schema import checked
 from engine.core.errors import InputError, unknown
 from engine.core.gather import grid_dimensions
+from engine.core.leaks import notes_on_leaks
 from engine.core.means import notes_on_means
 from iclbayes.averages.seeds import seed_dimensions, swept_keys
 from iclbayes.plotting.by_test import NO_FLOOR
@@ -18,7 +19,7 @@ from iclbayes.plotting.grid_layout import is_test, layout_of
 from iclbayes.plotting.grid_predictors import shown_predictors
 from iclbayes.plotting.heat_maps import heat_maps
 from iclbayes.plotting.predictors import in_words
-from iclbayes.plotting.style import with_uncertainty
+from iclbayes.plotting.style import as_text, with_uncertainty
 from iclbayes.plotting.sweep import Style
 from iclbayes.plotting.sweep_labels import (
     WORDS,
@@ -208,6 +209,7 @@ def _notes(grid: xr.Dataset, name: str) -> list[str]:
             differs = len(np.unique(counts[counts > 0])) > 1
             notes.append(f"mean over {dim}" + differs * ", whose range differs between points")
         notes += notes_on_means(grid, [name])
+    notes += map(as_text, notes_on_leaks(grid))
     if _has_infinite(grid[name]):
         notes.append("infinite values are not drawn")
     return notes

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from engine.core.leaks import notes_on_leaks
 from iclbayes.plotting.style import COLOURS, USERS_COLOURS, as_text, curve
 
 MATCHED = "matched"
@@ -73,9 +74,11 @@ def predictors_of(result: xr.Dataset) -> list[str]:
 
 
 def note_on_bayes(result: xr.Dataset) -> str:
+    """Any reason why a curve may lie below that of Bayes."""
+    notes = [as_text(note) for note in notes_on_leaks(result)]
     if MATCHED in predictors_of(result):
-        return "the training prior's Bayes is no floor on this test"
-    return ""
+        notes.append("the training prior's Bayes is no floor on this test")
+    return "; ".join(notes)
 
 
 def predictor_curves(

@@ -7,6 +7,7 @@ from typing import Any
 
 import xarray as xr
 
+from engine.core.leaks import notes_on_leaks
 from engine.core.means import notes_on_means
 from iclbayes.reports.text import (
     estimate,
@@ -35,7 +36,7 @@ def print_scores(result: xr.Dataset, every_row: bool = False, where: str = "") -
     over = "k" if "k" in result.coords else "positions"
     bayes = result.attrs.get("bayes", "bayes")
     note(f"These are means over {over}{where}, ± one standard error, against {bayes}.")
-    note_clauses(notes_on_means(result, names))
+    note_clauses([*notes_on_means(result, names), *notes_on_leaks(result)])
     if "matched" in result["predictor"].values:
         note(f"Here {bayes} is that of the training prior, and matched is the test's own Bayes.")
     if "cumulative_regret" in result and "pool" not in result.coords:
