@@ -17,8 +17,10 @@ from engine.core.io.results import labelled
 from engine.core.moments import Moments, combine
 from engine.core.progress import progress_bar
 from engine.core.resources import thread_count, thread_limit
+from engine.problems.chosen_predictors import unknown_predictor
 from engine.problems.predictors import named_predictors
 from engine.scoring.flags import never_seen, unreliable_probability
+from hmm_ginc.baselines import Bigram
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
 from hmm_ginc.inference import DEFAULT_EPS, Eps
 from hmm_ginc.predictors import NextTokens, PredictorSet
@@ -33,6 +35,7 @@ _MEANS = {
     "impossible": "share of prompts to which the predictor gives probability 0",
     "accuracy_with_unanswerable": "accuracy as published: unanswerable prompts count, labelled /",
 }
+_REFERENCES = "strict", "smoothed", "prompt_aware", "bigram"
 _POSTERIOR = list(_MEANS).index("true_concept_posterior")
 _COMPLEMENT = len(_MEANS)  # 1 minus that posterior is tallied too, for its flag.
 LONG_NAMES = {
@@ -137,13 +140,19 @@ def evaluate_as_a_problem(
     own: Any = None,
     *,
     test: Any = None,
+    predictors: Sequence[str] | None = None,
     prompts: PromptCount | None = None,
     seed: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
+    """The Bayesian predictors always run, and the bigram model if `predictors` names it."""
+    for name in (name for name in predictors or () if name not in _REFERENCES):
+        raise InputError(f"predictors: {unknown_predictor(name, _REFERENCES)}")
     config = with_grid(load_ginc(problem, seed=seed), prompts, None, None)
     tested, matched = under_test(config, test)
-    own = named_predictors({} if own is None else own, (), lambda *_: False) | matched
+    named = {"bigram": Bigram(config)} if "bigram" in (predictors or ()) else {}
+    own = named_predictors({} if own is None else own, tuple(named), lambda *_: False)
+    own |= named | matched
     threads = thread_count(None)
     predictor_set = PredictorSet(tested, own, "seen", "likeliest", DEFAULT_EPS, threads, config)
     return _evaluation(predictor_set, progress)

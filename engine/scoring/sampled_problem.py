@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from engine.core.config.layers import ConfigLayer, MergeRules, merge, read_layer
 from engine.core.config.schema import Section, check_arguments, flattened
 from engine.core.config.stack import Stack, load_stack, stack_of
 from engine.core.config.value_types import Count, Integer, Seed
+from engine.core.errors import unknown
 from engine.core.resources import check_memory
 from engine.core.seeds import TEST, TRAINING, VALIDATION, SeedLike
 from engine.problems.batches import LEAST_ENTRIES_PER_LABEL
@@ -159,9 +161,17 @@ def built_in(
     prefix = f"{kind.name}."
 
     def read(stack: Stack) -> ConfigLayer:
-        return merge(
-            (read_layer(kind.schema, kind.with_arrays(each)) for each in stack), kind.rules
-        )
+        return merge(map(read_document, stack), kind.rules)
+
+    def read_document(document: Document) -> ConfigLayer:
+        if not isinstance(given := document.data.get(kind.name), str):
+            return read_layer(kind.schema, kind.with_arrays(document))
+        # A preset's name stands for that preset's whole section.
+        if (name := given.strip().lower()) not in presets:
+            raise document.error(kind.name, unknown("preset", given, presets))
+        data = {**document.data, kind.name: preset_layer(name).section(prefix)}
+        layer = read_document(replace(document, data=data))
+        return ConfigLayer(layer.values, {**layer.origins, kind.name: document}, (kind.name,))
 
     def preset_layer(name: str | None) -> ConfigLayer:
         settings = presets[name][1] if name else {}

@@ -17,6 +17,7 @@ from engine.problems.inputs import takes_vectors
 from engine.problems.protocol import Problem
 from engine.problems.recorded import RecordedProblem
 from engine.problems.table import ProblemTable
+from lightning_models.devices.choice import out_of_memory_as_error
 from lightning_models.networks.adapters import check_takes_vectors, in_batches, on_device
 from lightning_models.networks.hugging_face import (
     commit_of,
@@ -185,10 +186,19 @@ def _warn_if_prompts_mix(network: nn.Module, problem: Problem) -> None:
         inputs = np.random.default_rng(0).standard_normal((3, length, width))
     else:
         inputs = np.eye(3, length, dtype=np.int64)
-    first, second = (
-        in_batches(network, lambda net, rows: as_logits(net(rows)), inputs[rows])[-1]
-        for rows in ([0, 2], [1, 2])
-    )
+    try:
+        with out_of_memory_as_error():
+            first, second = (
+                in_batches(network, lambda net, rows: as_logits(net(rows)), inputs[rows])[-1]
+                for rows in ([0, 2], [1, 2])
+            )
+    except RuntimeError as error:
+        if not takes_vectors(problem):
+            raise
+        raise InputError(
+            f"network: failed on tokens of width {width} ({error}). Check the problem's dimension. "
+            'If it takes paired tokens, give it the attribute token_layout = "paired"'
+        ) from error
     if np.isfinite(first).all() and np.abs(first - second).max() > 1e-3 * np.abs(first).max():
         warn(
             "the network's answer to a prompt changes with the others in its batch, or at random. "

@@ -49,7 +49,7 @@ def _run_layer(problems: ProblemTable, document: Document) -> ConfigLayer:
     if preset := document.data.get("preset"):
         values["preset"] = str(preset).strip().lower()
         if values["preset"] not in problems.training_presets:
-            raise document.error("preset", unknown("preset", preset, problems.training_presets))
+            raise document.error("preset", _not_for_training(problems, values["preset"]))
     if _ARCHITECTURE in values:
         _check_not_hidden(problems, document, values[_ARCHITECTURE])
     if start := values.get("start_from.run"):
@@ -63,6 +63,14 @@ def _run_layer(problems: ProblemTable, document: Document) -> ConfigLayer:
     if "curriculum" in whole and "curriculum.every" not in values:
         values["curriculum"] = False
     return ConfigLayer(values, dict.fromkeys(values, document), tuple(whole))
+
+
+def _not_for_training(problems: ProblemTable, preset: str) -> str:
+    for each in (each for each in problems if preset in each.presets):
+        key = each.name if each.flag_keys["preset"] == "preset" else each.flag_keys["preset"]
+        remedy = f"set {key}: {preset}" if len(each.presets) > 1 else f"use {each.name}-transformer"
+        return f"{preset} names a problem, and not a training preset; to train on it, {remedy}"
+    return unknown("preset", preset, problems.training_presets)
 
 
 def _check_not_hidden(problems: ProblemTable, document: Document, name: str) -> None:

@@ -86,7 +86,7 @@ class DataSettings(Section):
     validation_size: Size = Field(default=2048, description="Fixed sequences to validate on")
     draws: Draws | None = Field(
         default=None,
-        description="Regression: whether a rank draws only its own rows. New runs do, if left out",
+        description="Regression: `by-row` if left out, so that a rank draws only its own rows",
     )
 
 

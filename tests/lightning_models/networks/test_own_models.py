@@ -183,3 +183,16 @@ def test_a_padded_vocabulary_is_dropped_on_request():
         logs = model(torch.tensor(tokens) + 1).logits[..., 1:11].log_softmax(-1).numpy()
     expected = (truth * (np.log(truth) - logs)).sum(axis=2).mean(axis=0)
     np.testing.assert_allclose(result.kl.sel(predictor="model", pool="seen"), expected, rtol=1e-5)
+
+
+def test_a_module_for_paired_tokens_is_told_to_say_so():
+    network = torch.nn.Linear(7, 1)
+    sizes = {"problem": "tetrahedron", "k": "0..3", "prompts": 20}
+    with pytest.raises(InputError, match='token_layout = "paired"'):
+        iclbayes.compare(network, **sizes)
+    network.token_layout = "paired"
+    with torch.no_grad():
+        network.weight.zero_(), network.bias.zero_()
+    found = iclbayes.compare(network, **sizes).loss.sel(predictor="model")
+    zero = iclbayes.evaluate(lambda x, y: 0 * y, "tetrahedron", k="0..3", prompts=20)
+    np.testing.assert_allclose(found, zero.loss.sel(predictor="model"))
