@@ -1,4 +1,4 @@
-"""Whether a model is Bayesian at all, under any prior."""
+"""Whether a model is Bayesian at all, under any exchangeable prior."""
 
 import os
 import sys
@@ -60,7 +60,7 @@ def coherence(
     threads: int | str | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Test whether a model predicts as some Bayesian would, whatever its prior.
+    """Test whether a model predicts as a Bayesian with some exchangeable prior would.
 
     Parameters
     ----------
@@ -104,7 +104,7 @@ def coherence(
     -------
     xarray.Dataset
         By predictor, for "model" and "bayes", each with a `_stderr`: `order_spread` and
-        `martingale_gap`, which are 0 for any Bayesian; for tokens, `implied_alpha`,
+        `martingale_gap`, which are 0 for any such Bayesian; for tokens, `implied_alpha`,
         `implied_decay` and `implied_unexplained`; and with rollouts, `energy_distance`, between
         `implied_posterior` and `exact_posterior`. docs/coherence.md explains them.
 

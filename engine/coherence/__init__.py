@@ -1,1 +1,1 @@
-"""Tests of whether a predictor is Bayesian under any prior at all."""
+"""Tests of whether a predictor is Bayesian under any exchangeable prior."""

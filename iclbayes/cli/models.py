@@ -79,7 +79,7 @@ def coherence(
     threads: shared.Threads = None,
     plot: shared.PlotPath = None,
 ) -> None:
-    """Test whether a model is Bayesian under any prior."""
+    """Test whether a model is Bayesian under any exchangeable prior."""
     shared.keep_freed_memory()
     flags = given(words=words, chat=chat) | shared.texts(prefix=prefix, separator=separator)
     flags |= given(code=code, length=length, prompts=prompts, orders=orders, seed=seed)

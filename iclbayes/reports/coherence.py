@@ -16,7 +16,8 @@ def print_coherence(result: xr.Dataset, every_row: bool = False) -> None:
     )
     print_estimates(["predictor", *(f"{name} " for name in names)], rows)
     note(
-        "Any Bayesian has an order spread and a martingale gap of 0. Errors are one standard error."
+        "Any Bayesian with an exchangeable prior has an order spread and a martingale gap of 0. "
+        "Errors are one standard error."
     )
     if reason := result["martingale_gap"].attrs.get("reason"):
         note(f"A martingale gap is missing, since {reason}.")
