@@ -36,11 +36,12 @@ def _fill_divergences(
     count, symbols = first.shape
     p, q, totals = lane_array(first_rows), lane_array(second_rows), lane_array(total_rows)
     for start in range(0, count, LANES):
-        lanes, forward, backward = min(LANES, count - start), splat(0.0), splat(0.0)
+        lanes = min(LANES, count - start)
+        forward, backward, mass = splat(0.0), splat(0.0), splat(0.0)
         for offset in range(0, symbols, _SYMBOLS_AT_ONCE):
             size = min(_SYMBOLS_AT_ONCE, symbols - offset)
-            for lane in range(lanes):
-                for i in range(size):
+            for i in range(size):
+                for lane in range(lanes):
                     entry = np.uint64(start + lane), np.uint64(offset + i)  # No wrapping around.
                     first_rows[i, lane], second_rows[i, lane] = first[entry], second[entry]
             for i in range(size):
@@ -49,11 +50,14 @@ def _fill_divergences(
                 log_ratio = where(is_in_range, log(ratio), np.nan)
                 forward += p[i] * log_ratio
                 backward -= q[i] * log_ratio
-        totals[0], totals[1] = forward, backward
+                mass += p[i]
+        # Between rows that are alike, rounding can give a sum below 0.
+        totals[0] = where(mass > 0.0, where(forward < 0.0, 0.0, forward), np.nan)
+        totals[1] = where(backward < 0.0, 0.0, backward)
         for lane in range(lanes):
             row = start + lane
             out[0, row], out[1, row] = total_rows[0, lane], total_rows[1, lane]
-            if not (out[0, row] > 0 and out[1, row] > 0):  # The rows hold zeros, or are alike.
+            if np.isnan(out[0, row]):  # The rows hold zeros, or an extreme ratio.
                 out[0, row] = _divergence(first[row], second[row])
                 out[1, row] = _divergence(second[row], first[row])
 
