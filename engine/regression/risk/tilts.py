@@ -16,6 +16,10 @@ _BRACKET = 1.5
 _MAX_BRACKETED = 16
 _REFINEMENTS = 8
 _MIN_SHIFT = 0.02  # When delta_w k tau_x^2 is below this, the centres hardly shift.
+_DOMINANT = 0.05  # The share of the risk above which a component's rare prompts get turned tilts.
+_TURN = 0.25  # In radians, roughly.
+_MAX_TURNED = 16
+_MAX_WIDENING = 0.5
 
 
 class _TaskTilts:
@@ -29,9 +33,9 @@ class _TaskTilts:
         odds = centre.log_odds(favoured, others)
         rare = misleading(centre, odds, FINE_GRID)
         # The best tilt depends on the shifted centres, which depend on the tilt, so we iterate.
-        centres_shift = config.prior.delta_w * k * config.task.tau_x**2 > _MIN_SHIFT
+        self.centres_shift = config.prior.delta_w * k * config.task.tau_x**2 > _MIN_SHIFT
         is_rare = (rare.chance < _RARE) & (rare.risk > 0)
-        for _ in range(_REFINEMENTS if centres_shift and is_rare.any() else 0):
+        for _ in range(_REFINEMENTS if self.centres_shift and is_rare.any() else 0):
             s, a, b = rare.strength[0, :, None], odds.a[0], odds.b[0]
             curvatures = s[..., None] * (b[:, :, None] * b[:, None] - a[:, :, None] * a[:, None])
             covariances = np.linalg.inv(np.eye(b.shape[1]) + curvatures)
@@ -41,11 +45,12 @@ class _TaskTilts:
                 *(centre.shifted_under(each, means, covariances) for each in pairs)
             )
             rare = misleading(centre, odds, FINE_GRID)
+        self.mean_input = centre.mu / config.task.tau_x  # In standard deviations.
         self.odds = LogOdds(*(part[0] for part in odds))
         self.rare = Misleading(*(part[0] for part in rare))
 
     def strata(
-        self, least_risk: float, bracketed: int, task_size: int, width: float
+        self, least_risk: float, dominant_risk: float, bracketed: int, task_size: int, width: float
     ) -> list[Stratum]:
         odds, size, dim = self.odds, self.odds.h.shape[-1], self.errors.shape[-1]
         others = np.argsort(-self.rare.risk, kind="stable")[: (self.rare.risk > least_risk).sum()]
@@ -53,14 +58,38 @@ class _TaskTilts:
         example = tilted_gaussian(np.zeros(size), np.zeros((size, size)), leading)
         query = _query(np.zeros(dim), width, [odds.gap[others[:1]], self.errors])
         strata = [Stratum(np.zeros(task_size), example, query)]
-        for other, s in self._strengths(others, bracketed):
-            a, b, h, slope = odds.a[other], odds.b[other], odds.h[other], odds.query_slope[other]
+        tilts = [(i, s, odds.b[i], odds.h[i]) for i, s in self._strengths(others, bracketed)]
+        for other, s, b, h in (*tilts, *self._turned(others, dominant_risk)):
+            a, slope = odds.a[other], odds.query_slope[other]
             example = tilted_gaussian(
                 s * h, s * (np.outer(b, b) - np.outer(a, a)), np.array([b, a, h])
             )
             query = _query(s * slope, width, [odds.gap[other], slope, self.errors[0]])
             strata.append(Stratum(s * odds.task_slope[other, :task_size], example, query))
         return strata
+
+    def _turned(
+        self, others: np.ndarray, dominant_risk: float
+    ) -> Iterator[tuple[int, float, np.ndarray, np.ndarray]]:
+        """Yield (component, s, b, h) with b turned a little toward each other direction of x.
+
+        A centre that shifts can fit inputs that are thin in any direction near b. A tilt along b
+        alone seldom draws those, and their large weights make its intervals miss.
+        """
+        rare, dim = self.rare, len(self.mean_input)
+        others = others[(rare.chance[others] < _RARE) & (rare.risk[others] > dominant_risk)]
+        if not self.centres_shift or 2 * (dim - 1) * len(others) > _MAX_TURNED:
+            return
+        for other in others:
+            a, b, h = self.odds.a[other], self.odds.b[other], self.odds.h[other]
+            if (s := rare.strength[other]) * dot(a, a) > _MAX_WIDENING:
+                continue  # With b turned away from a, the tilt might have no finite variance.
+            across = _TURN * np.linalg.norm(b[:dim]) * np.linalg.svd(b[None, :dim])[2][1:]
+            for step in (*across, *-across):
+                turned = b + np.pad(step, (0, len(b) - dim))
+                # h holds minus the mean residual times b, and both of those change.
+                before, after = (dot(v[:dim], self.mean_input) * v for v in (b, turned))
+                yield other, s, turned, h + before - after
 
     def _strengths(self, others: np.ndarray, bracketed: int) -> Iterator[tuple[int, float]]:
         """Yield each wrong component with its tilt s.
@@ -81,7 +110,7 @@ class Tilts:
         self.tasks = {row: _TaskTilts(config, row, k) for row in examined_tasks(config)[0].tolist()}
         weights = config.task.distribution.weights
         added = sum(weights[row] * task.rare.risk.sum() for row, task in self.tasks.items())
-        self.least_risk = _NEGLIGIBLE * (config.precision or 1) * max(rough_risk, added)
+        self.risk = max(rough_risk, added)
 
     def design(self, query_width: float) -> Design:
         """Make a design with equal shares and no control variates.
@@ -92,7 +121,9 @@ class Tilts:
         task_size = 2 * tasks.dim if tasks.sigma_mu or tasks.sigma_w else 0
         sizes = max(1, _MAX_BRACKETED // len(self.tasks)), task_size, query_width
         for row, task in self.tasks.items():
-            strata = task.strata(self.least_risk / tasks.weights[row], *sizes)
+            risk = self.risk / tasks.weights[row]
+            least_risk = _NEGLIGIBLE * (self.config.precision or 1) * risk
+            strata = task.strata(least_risk, _DOMINANT * risk, *sizes)
             shares = np.full(len(strata), 1 / len(strata))
             groups.append(Group(row, tasks.weights[row], strata, shares, np.zeros(2)))
         if len(groups) < tasks.components:

@@ -195,12 +195,16 @@ def test_intervals_cover_or_are_flagged_where_rare_prompts_dominate(case):
 
 
 @pytest.mark.slow
-def test_intervals_cover_with_the_task_at_a_centre():
+@pytest.mark.parametrize(
+    ("delta", "k", "exact"),
+    [(1 / 16, 16, 1.2575e-7), (1 / 16, 32, 8.062e-15), (1 / 64, 64, 6.173e-30)],
+)
+def test_intervals_cover_with_the_task_at_a_centre(delta, k, exact):
     prior = load_prior()
     task = {"mu": prior.mu[0], "w": prior.w[0], "target": 0}
-    runs = sweep({"task": task, "sweep": {"seed": "0..99"}}, k=32, precision=0.02)
-    misses = abs(runs.retrieval_risk - 8.062e-15) > 1.96 * runs.retrieval_risk_stderr
-    assert (misses | runs.retrieval_risk_unreliable).sum() <= 12
+    runs = sweep({"task": task, "sweep": {"seed": "0..99"}}, k=k, delta=delta, precision=0.02)
+    misses = abs(runs.retrieval_risk - exact) > 1.96 * runs.retrieval_risk_stderr
+    assert (misses | runs.retrieval_risk_unreliable).sum() <= 10
 
 
 def test_a_rare_component_is_counted():
