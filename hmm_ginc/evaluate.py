@@ -22,7 +22,7 @@ from engine.problems.predictors import named_predictors
 from engine.scoring.flags import never_seen, unreliable_probability
 from hmm_ginc.baselines import Bigram
 from hmm_ginc.config import GincConfig, GincLike, load_ginc
-from hmm_ginc.inference import DEFAULT_EPS, Eps
+from hmm_ginc.inference import DEFAULT_EPS, PREDICTORS, Eps
 from hmm_ginc.predictors import NextTokens, PredictorSet
 from hmm_ginc.sampling import GincPrompts, Kind, cell_batches
 from hmm_ginc.settings import PromptCount
@@ -35,7 +35,7 @@ _MEANS = {
     "impossible": "share of prompts to which the predictor gives probability 0",
     "accuracy_with_unanswerable": "accuracy as published: unanswerable prompts count, labelled /",
 }
-_REFERENCES = "strict", "smoothed", "prompt_aware", "bigram"
+_REFERENCES = *PREDICTORS, "bigram"
 _POSTERIOR = list(_MEANS).index("true_concept_posterior")
 _COMPLEMENT = len(_MEANS)  # 1 minus that posterior is tallied too, for its flag.
 LONG_NAMES = {

@@ -137,8 +137,9 @@ def check_draws(problem: Problem, seed: int, size: int, length: int) -> None:
         count = len(range(size)[rows])
         return checked_batch(problem, "training_batch", draw(step, rows), count, length)[last]
 
-    first = labels(0, slice(size))
-    warn_of_unused_entries(problem, "training_batch", draw(0, slice(size)))
+    drawn = draw(0, slice(size))
+    first = checked_batch(problem, "training_batch", drawn, size, length)[last]
+    warn_of_unused_entries(problem, "training_batch", drawn)
     if not np.allclose(labels(0, slice(size - 1, size)), first[-1:]) or not np.allclose(
         labels(0, slice(size)), first
     ):

@@ -58,7 +58,7 @@ class ProblemTable:
         section the config has, or else the one that declares most of the config's keys.
         """
         if name := str(preset or stack.get("preset") or "").strip().lower():
-            if (owner := self._owner_of(name)) is None:
+            if (owner := self.owner_of(name)) is None:
                 source = stack_of(Document({})) if preset else stack
                 raise source.error("preset", unknown("preset", name, self.preset_names))
             return Identified(owner, stack, name in owner.training_presets)
@@ -68,7 +68,7 @@ class ProblemTable:
         only_for_training = {*TRAINING_KEYS, *self.sections} - best.schema.model_fields.keys()
         return Identified(best, stack, not keys.isdisjoint(only_for_training))
 
-    def _owner_of(self, preset: str | None) -> BuiltInProblem | None:
+    def owner_of(self, preset: str | None) -> BuiltInProblem | None:
         owners = (each for each in self if preset in (*each.presets, *each.training_presets))
         return next(owners, None)
 
@@ -79,7 +79,7 @@ class ProblemTable:
             if candidate.recognises(inner, self.preset_names):
                 return Identified(candidate, config, False)
         name = preset_named(config, self.preset_names)
-        owner = self._owner_of(name)
+        owner = self.owner_of(name)
         key = owner.flag_keys["preset"] if owner and name in owner.presets else "preset"
         return self.problem_of(load_stack(config, self.preset_names, key), preset or name)
 

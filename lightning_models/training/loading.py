@@ -66,11 +66,11 @@ def _run_layer(problems: ProblemTable, document: Document) -> ConfigLayer:
 
 
 def _not_for_training(problems: ProblemTable, preset: str) -> str:
-    for each in (each for each in problems if preset in each.presets):
-        key = each.name if each.flag_keys["preset"] == "preset" else each.flag_keys["preset"]
-        remedy = f"set {key}: {preset}" if len(each.presets) > 1 else f"use {each.name}-transformer"
-        return f"{preset} names a problem, and not a training preset; to train on it, {remedy}"
-    return unknown("preset", preset, problems.training_presets)
+    if (owner := problems.owner_of(preset)) is None:
+        return unknown("preset", preset, problems.training_presets)
+    key = owner.name if owner.flag_keys["preset"] == "preset" else owner.flag_keys["preset"]
+    remedy = f"set {key}: {preset}" if len(owner.presets) > 1 else f"use {owner.name}-transformer"
+    return f"{preset} names a problem, and not a training preset; to train on it, {remedy}"
 
 
 def _check_not_hidden(problems: ProblemTable, document: Document, name: str) -> None:

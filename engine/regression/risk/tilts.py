@@ -18,8 +18,8 @@ _REFINEMENTS = 8
 _MIN_SHIFT = 0.02  # When delta_w k tau_x^2 is below this, the centres hardly shift.
 _DOMINANT = 0.05  # The share of the risk above which a component's rare prompts get turned tilts.
 _TURN = 0.25  # In radians, roughly.
-_MAX_TURNED = 16
-_MAX_WIDENING = 0.5
+_MAX_TURNED = 16  # Strata, for each task.
+_MAX_WIDENING = 0.5  # The most precision that a turned tilt may take from any direction.
 
 
 class _TaskTilts:
